@@ -1,0 +1,166 @@
+//! `amqp://` and `amqps://` URLs, extended with a list of cluster nodes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use crate::tls::TlsFiles;
+
+/// A password. It has no `Display`, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    /// An IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Node {
+    pub fn parse(text: &str, default_port: u16) -> Result<Self, InvalidUrl> {
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port.parse().ok()),
+            _ => (text, Some(default_port)),
+        };
+        let port = port.ok_or(InvalidUrl("its port is not a number from 0 to 65535"))?;
+        match host.trim_matches(['[', ']']) {
+            "" => Err(InvalidUrl("it names no host")),
+            host => Ok(Self { host: host.to_owned(), port }),
+        }
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// Never quotes the URL, which may hold a password.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidUrl(pub &'static str);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Endpoint {
+    /// Tried in order; never empty.
+    pub nodes: Vec<Node>,
+    pub vhost: String,
+    pub user: String,
+    pub password: Secret,
+    pub secure: bool,
+    pub tls: TlsFiles,
+    /// Log in by the client certificate instead of a password.
+    pub external: bool,
+    /// Seconds; 0 turns heartbeats off.
+    pub heartbeat: u16,
+}
+
+fn decode(text: &str) -> Result<String, InvalidUrl> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(Into::into).map_err(|_| InvalidUrl("a % escape is not UTF-8; write a literal % as %25"))
+}
+
+impl FromStr for Endpoint {
+    type Err = InvalidUrl;
+
+    fn from_str(url: &str) -> Result<Self, InvalidUrl> {
+        let (secure, rest) = match url.trim().split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("amqp") => (false, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("amqps") => (true, rest),
+            _ => return Err(InvalidUrl("it does not start with amqp:// or amqps://")),
+        };
+        // Splitting at the last @ lets a password hold @, / and ? unescaped.
+        let (login, rest) = rest.rsplit_once('@').unwrap_or(("guest:guest", rest));
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, vhost) = rest.split_once('/').unwrap_or((rest, ""));
+        let default_port = if secure { 5671 } else { 5672 };
+        let mut endpoint = Self {
+            nodes: hosts
+                .split(',')
+                .map(|node| Node::parse(node.trim(), default_port))
+                .collect::<Result<_, _>>()?,
+            vhost: if vhost.is_empty() { "/".into() } else { decode(vhost)? },
+            user: decode(user)?,
+            password: Secret(decode(password)?),
+            secure,
+            tls: TlsFiles::default(),
+            external: false,
+            heartbeat: 15,
+        };
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            endpoint.set_option(name, decode(value)?)?;
+        }
+        Ok(endpoint)
+    }
+}
+
+impl Endpoint {
+    fn set_option(&mut self, name: &str, value: String) -> Result<(), InvalidUrl> {
+        match name {
+            "heartbeat" => {
+                self.heartbeat =
+                    value.parse().map_err(|_| InvalidUrl("heartbeat is not a number of seconds"))?;
+            }
+            "auth_mechanism" => match value.to_ascii_lowercase().as_str() {
+                "plain" => self.external = false,
+                "external" => self.external = true,
+                _ => return Err(InvalidUrl("auth_mechanism is neither plain nor external")),
+            },
+            _ if self.tls.set(name, value) => {}
+            _ => {
+                return Err(InvalidUrl(
+                    "it has an option other than cacertfile, certfile, keyfile, auth_mechanism and heartbeat",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The nodes, without the login.
+    pub fn address(&self) -> String {
+        self.nodes.iter().map(Node::to_string).collect::<Vec<_>>().join(",")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_nodes_login_vhost_and_options() {
+        let endpoint: Endpoint = "amqps://al%20ice:p@s/s?@a:1,[::1],b/%2Fapp?heartbeat=3".parse().unwrap();
+        assert_eq!(endpoint.address(), "a:1,[::1]:5671,b:5671");
+        assert_eq!((endpoint.user.as_str(), endpoint.password.0.as_str()), ("al ice", "p@s/s?"));
+        assert_eq!((endpoint.vhost.as_str(), endpoint.heartbeat), ("/app", 3));
+        assert!(!format!("{endpoint:?}").contains("p@s"));
+    }
+
+    #[test]
+    fn an_empty_path_is_the_default_vhost() {
+        for url in ["amqp://host", "amqp://host/", "amqp://host//", " amqp://host/%2f\n"] {
+            assert_eq!(url.parse::<Endpoint>().unwrap().vhost, "/", "{url}");
+        }
+    }
+
+    #[test]
+    fn errors_name_the_fault_and_not_the_password() {
+        for (url, fault) in
+            [("amqp://u:hunter2", "port"), ("http://u:hunter2@h", "amqp://"), ("amqp://u:hunter2@", "host")]
+        {
+            let error = url.parse::<Endpoint>().unwrap_err().to_string();
+            assert!(error.contains(fault) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}
