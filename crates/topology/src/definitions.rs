@@ -1,0 +1,89 @@
+//! A vhost's objects, in the JSON that the management API and definitions files share.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+pub type Arguments = Map<String, Value>;
+
+/// Erlang encodes an empty table as `[]` in places.
+fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arguments, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::Object(map) => map,
+        _ => Map::new(),
+    })
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Definitions {
+    pub queues: Vec<QueueSpec>,
+    pub exchanges: Vec<ExchangeSpec>,
+    pub bindings: Vec<Binding>,
+    pub policies: Vec<Policy>,
+    pub operator_policies: Vec<Policy>,
+    /// For queues that state no type.
+    pub default_queue_kind: Option<QueueKind>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum QueueKind {
+    Classic,
+    Quorum,
+    Stream,
+    /// A plugin's type, or one newer than Lazaret.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct QueueSpec {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: Option<QueueKind>,
+    #[serde(deserialize_with = "arguments")]
+    pub arguments: Arguments,
+    pub exclusive: bool,
+    pub consumers: Option<u64>,
+    /// The policy that the broker last reported. It lags, so it only settles what patterns cannot.
+    pub policy: Option<String>,
+    pub operator_policy: Option<String>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct ExchangeSpec {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(default, deserialize_with = "arguments")]
+    pub arguments: Arguments,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Binding {
+    pub source: String,
+    pub destination: String,
+    pub destination_type: String,
+    #[serde(default)]
+    pub routing_key: String,
+    #[serde(default, deserialize_with = "arguments")]
+    pub arguments: Arguments,
+}
+
+impl Binding {
+    pub(crate) fn is_to_queue(&self) -> bool {
+        self.destination_type == "queue"
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub name: String,
+    pub pattern: String,
+    #[serde(rename = "apply-to", default)]
+    pub apply_to: Option<String>,
+    #[serde(default)]
+    pub priority: i64,
+    #[serde(default, deserialize_with = "arguments")]
+    pub definition: Arguments,
+}

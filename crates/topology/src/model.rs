@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::policy::PolicyIndex;
+use crate::routing::Exchanges;
+use crate::settings::Layers;
+use crate::{Arguments, Behaviour, Definitions, Policy, QueueKind, QueueSpec, Role, Settings, roles};
+
+#[derive(Debug, Clone)]
+pub struct Queue {
+    pub name: String,
+    pub kind: QueueKind,
+    pub arguments: Arguments,
+    pub exclusive: bool,
+    /// 0 also where the broker did not say.
+    pub consumers: u64,
+    /// Those that apply, the one in force first.
+    pub policies: Vec<Policy>,
+    pub operator_policy: Option<Policy>,
+    pub settings: Settings,
+    pub role: Role,
+    /// Whether dead letters can arrive here, bringing their delivery count.
+    pub receives_dead_letters: bool,
+}
+
+impl Queue {
+    fn new(
+        spec: QueueSpec,
+        default: Option<QueueKind>,
+        indexes: &[PolicyIndex<'_>; 2],
+        behaviour: &Behaviour,
+    ) -> Self {
+        let declared = spec.arguments.get("x-queue-type").and_then(|kind| QueueKind::deserialize(kind).ok());
+        let kind = spec.kind.or(declared).or(default).unwrap_or(QueueKind::Classic);
+        let policies = indexes[0].matching(&spec.name, Some(kind), spec.policy.as_deref());
+        let operator_policy =
+            indexes[1].matching(&spec.name, Some(kind), spec.operator_policy.as_deref()).first().copied();
+        let layers = Layers {
+            arguments: &spec.arguments,
+            policy: policies.first().map(|policy| &policy.definition),
+            operator: operator_policy.map(|policy| &policy.definition),
+        };
+        Self {
+            settings: layers.resolve(kind, behaviour),
+            policies: policies.into_iter().cloned().collect(),
+            operator_policy: operator_policy.cloned(),
+            name: spec.name,
+            kind,
+            arguments: spec.arguments,
+            exclusive: spec.exclusive,
+            consumers: spec.consumers.unwrap_or(0),
+            role: Role::Work,
+            receives_dead_letters: false,
+        }
+    }
+
+    /// The settings that the queue would have if `policy` were the one in force.
+    pub fn settings_under(&self, policy: Option<&Policy>, behaviour: &Behaviour) -> Settings {
+        let operator = self.operator_policy.as_ref().map(|policy| &policy.definition);
+        let policy = policy.map(|policy| &policy.definition);
+        Layers { arguments: &self.arguments, policy, operator }.resolve(self.kind, behaviour)
+    }
+}
+
+#[derive(Debug)]
+pub struct Topology {
+    pub behaviour: Behaviour,
+    pub(crate) queues: BTreeMap<String, Queue>,
+    pub(crate) exchanges: Exchanges,
+    policies: Vec<Policy>,
+    operator_policies: Vec<Policy>,
+}
+
+impl Topology {
+    pub fn new(definitions: Definitions, behaviour: Behaviour) -> Self {
+        let Definitions { queues, exchanges, bindings, policies, operator_policies, default_queue_kind } =
+            definitions;
+        let indexes = [PolicyIndex::new(&policies), PolicyIndex::new(&operator_policies)];
+        let queue = |spec| Queue::new(spec, default_queue_kind, &indexes, &behaviour);
+        let mut topology = Self {
+            behaviour,
+            queues: queues.into_iter().map(queue).map(|queue| (queue.name.clone(), queue)).collect(),
+            exchanges: Exchanges::new(exchanges, bindings, &indexes[0]),
+            policies,
+            operator_policies,
+        };
+        let found = roles::find(&topology);
+        for (queue, (role, receives_dead_letters)) in topology.queues.values_mut().zip(found) {
+            (queue.role, queue.receives_dead_letters) = (role, receives_dead_letters);
+        }
+        topology
+    }
+
+    pub fn queue(&self, name: &str) -> Option<&Queue> {
+        self.queues.get(name)
+    }
+
+    /// What a queue would run with if it were declared now, without arguments.
+    pub fn settings_of_new(&self, name: &str, kind: QueueKind) -> Settings {
+        let indexes = [PolicyIndex::new(&self.policies), PolicyIndex::new(&self.operator_policies)];
+        Queue::new(
+            QueueSpec { name: name.into(), ..QueueSpec::default() },
+            Some(kind),
+            &indexes,
+            &self.behaviour,
+        )
+        .settings
+    }
+
+    /// By name.
+    pub fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.queues.values()
+    }
+}

@@ -1,0 +1,100 @@
+//! Which policy applies to a queue or an exchange.
+
+use std::cell::OnceCell;
+use std::fmt::Write;
+
+use fancy_regex::Regex;
+use foldhash::HashMap;
+
+use crate::{Policy, QueueKind};
+
+/// A pattern that matches `name` and nothing else.
+pub fn exact_pattern(name: &str) -> String {
+    let mut pattern = String::from("^");
+    for character in name.chars() {
+        if character.is_ascii_control() || character == '\'' {
+            let _ = write!(pattern, "\\x{:02x}", character as u32);
+        } else {
+            pattern.extend(r"\^$.|?*+()[]{}".contains(character).then_some('\\'));
+            pattern.push(character);
+        }
+    }
+    pattern + "$"
+}
+
+/// The one name that `pattern` matches, if it is of the form that [`exact_pattern`] usually writes.
+fn exact_name(pattern: &str) -> Option<String> {
+    let name = pattern.strip_prefix('^')?.strip_suffix('$')?.replace('\\', "");
+    (exact_pattern(&name) == pattern).then_some(name)
+}
+
+const NOT_FOR_CLASSIC: &[&str] = &[
+    "delivery-limit",
+    "dead-letter-strategy",
+    "max-in-memory-length",
+    "max-in-memory-bytes",
+    "target-group-size",
+];
+const NOT_FOR_QUORUM: &[&str] = &[
+    "max-priority",
+    "queue-mode",
+    "ha-mode",
+    "ha-params",
+    "ha-sync-mode",
+    "ha-promote-on-shutdown",
+    "ha-promote-on-failure",
+    "queue-master-locator",
+];
+const FOR_STREAMS_ONLY: &[&str] = &["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+
+/// `None` stands for an exchange.
+fn suits(policy: &Policy, kind: Option<QueueKind>) -> bool {
+    let (scope, unsupported) = match kind {
+        None => return matches!(policy.apply_to.as_deref(), None | Some("all" | "exchanges")),
+        Some(QueueKind::Classic) => ("classic_queues", [NOT_FOR_CLASSIC, FOR_STREAMS_ONLY]),
+        Some(QueueKind::Quorum) => ("quorum_queues", [NOT_FOR_QUORUM, FOR_STREAMS_ONLY]),
+        Some(QueueKind::Stream | QueueKind::Unknown) => ("streams", [&[][..]; 2]),
+    };
+    // The broker passes over a whole policy if the queue's type lacks even one of its keys.
+    policy.apply_to.as_deref().is_none_or(|to| ["all", "queues", scope].contains(&to))
+        && !unsupported.into_iter().flatten().any(|key| policy.definition.contains_key(*key))
+}
+
+pub(crate) struct PolicyIndex<'a> {
+    /// Frameworks make one policy per queue, so those are looked up, not matched.
+    by_name: HashMap<String, Vec<&'a Policy>>,
+    by_pattern: Vec<(&'a Policy, OnceCell<Option<Regex>>)>,
+}
+
+impl<'a> PolicyIndex<'a> {
+    pub(crate) fn new(policies: &'a [Policy]) -> Self {
+        let mut index = Self { by_name: HashMap::default(), by_pattern: Vec::new() };
+        for policy in policies {
+            match exact_name(&policy.pattern) {
+                Some(name) => index.by_name.entry(name).or_default().push(policy),
+                None => index.by_pattern.push((policy, OnceCell::new())),
+            }
+        }
+        index
+    }
+
+    /// The policies that apply, the winner first. `reported`, the broker's word, breaks ties and
+    /// stands in for a pattern that only PCRE can read.
+    pub(crate) fn matching(
+        &self,
+        name: &str,
+        kind: Option<QueueKind>,
+        reported: Option<&str>,
+    ) -> Vec<&'a Policy> {
+        let is_reported = |policy: &Policy| reported == Some(policy.name.as_str());
+        let patterned = self.by_pattern.iter().filter(|(policy, regex)| {
+            let regex = regex.get_or_init(|| Regex::new(&policy.pattern).ok());
+            regex.as_ref().and_then(|regex| regex.is_match(name).ok()).unwrap_or_else(|| is_reported(policy))
+        });
+        let named = self.by_name.get(name).into_iter().flatten().copied();
+        let mut found: Vec<_> =
+            named.chain(patterned.map(|(policy, _)| *policy)).filter(|policy| suits(policy, kind)).collect();
+        found.sort_by_key(|policy| std::cmp::Reverse((policy.priority, is_reported(policy))));
+        found
+    }
+}

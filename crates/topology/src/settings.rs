@@ -1,0 +1,94 @@
+//! What a queue runs with, once its arguments, policy and operator policy are merged.
+
+use serde_json::Value;
+
+use crate::{Arguments, Behaviour, QueueKind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Overflow {
+    DropHead,
+    RejectPublish,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Settings {
+    /// `None` is no limit.
+    pub delivery_limit: Option<u64>,
+    pub dead_letter_exchange: Option<String>,
+    pub dead_letter_key: Option<String>,
+    pub at_least_once: bool,
+    /// Milliseconds.
+    pub message_ttl: Option<u64>,
+    /// Milliseconds.
+    pub expires: Option<u64>,
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Overflow,
+}
+
+pub(crate) struct Layers<'a> {
+    pub(crate) arguments: &'a Arguments,
+    pub(crate) policy: Option<&'a Arguments>,
+    pub(crate) operator: Option<&'a Arguments>,
+}
+
+impl<'a> Layers<'a> {
+    fn argument(&self, key: &str) -> Option<&'a Value> {
+        self.arguments.get(&format!("x-{key}"))
+    }
+
+    /// The operator policy's value first, as it wins where values are not numbers.
+    fn policies(&self, key: &'a str) -> impl Iterator<Item = &'a Value> + use<'a> {
+        [self.operator, self.policy].into_iter().filter_map(move |definition| definition?.get(key))
+    }
+
+    fn numbers(&self, key: &'a str) -> impl Iterator<Item = i64> + use<'a> {
+        self.policies(key).chain(self.argument(key)).filter_map(Value::as_i64)
+    }
+
+    fn lowest(&self, key: &'a str) -> Option<u64> {
+        self.numbers(key).min().and_then(|number| number.try_into().ok())
+    }
+
+    fn argument_first(&self, key: &'a str) -> Option<&'a str> {
+        self.argument(key).or_else(|| self.policies(key).next())?.as_str()
+    }
+
+    fn delivery_limit(&self, behaviour: &Behaviour) -> Option<u64> {
+        let set = || self.numbers("delivery-limit");
+        match set().min() {
+            None => behaviour.default_limit,
+            Some(_) if behaviour.negative_is_unlimited => {
+                set().filter_map(|limit| limit.try_into().ok()).min()
+            }
+            Some(lowest) => Some(lowest.try_into().unwrap_or(0)),
+        }
+    }
+
+    pub(crate) fn resolve(&self, kind: QueueKind, behaviour: &Behaviour) -> Settings {
+        let quorum = kind == QueueKind::Quorum;
+        let policy_overflow = self.policies("overflow").next().and_then(Value::as_str).filter(|_| quorum);
+        let overflow = match policy_overflow.or_else(|| self.argument_first("overflow")) {
+            Some("reject-publish") => Overflow::RejectPublish,
+            // Quorum queues lack this strategy and fall back to dropping.
+            Some("reject-publish-dlx") if !quorum => Overflow::RejectPublish,
+            _ => Overflow::DropHead,
+        };
+        let policy_expires = self.policies("expires").filter_map(Value::as_u64).min();
+        Settings {
+            delivery_limit: self.delivery_limit(behaviour).filter(|_| quorum),
+            dead_letter_exchange: self.argument_first("dead-letter-exchange").map(Into::into),
+            dead_letter_key: self.argument_first("dead-letter-routing-key").map(Into::into),
+            at_least_once: quorum
+                && overflow == Overflow::RejectPublish
+                && self.argument_first("dead-letter-strategy") == Some("at-least-once"),
+            message_ttl: self.lowest("message-ttl"),
+            expires: policy_expires
+                .filter(|_| quorum && behaviour.policy_expires_wins)
+                .or(self.lowest("expires")),
+            max_length: self.lowest("max-length"),
+            max_bytes: self.lowest("max-length-bytes"),
+            overflow,
+        }
+    }
+}
