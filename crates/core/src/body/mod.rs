@@ -1,0 +1,165 @@
+//! Bodies for people. Decoding is for display and grouping only; what fails to decode stays bytes.
+
+mod compression;
+mod java;
+mod protobuf;
+mod structured;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+
+pub use compression::Compression;
+use encoding_rs::{Encoding, UTF_8};
+use lazaret_amqp::Property;
+pub use protobuf::Descriptors;
+use serde_json::Value;
+
+use crate::View;
+
+pub const MAX_DECODED: usize = 16 << 20;
+pub const MAX_DEPTH: usize = 128;
+
+/// What a body claims or seems to be, before it is parsed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Claim {
+    Json,
+    Xml,
+    MessagePack,
+    Cbor,
+    Protobuf,
+    Nothing,
+}
+
+/// A body with its compression and character encoding undone.
+pub struct Unpacked<'a> {
+    pub bytes: Cow<'a, [u8]>,
+    pub compression: Option<Compression>,
+    pub charset: &'static Encoding,
+    pub(crate) claim: Claim,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Opaque {
+    TooLarge,
+    BrokenCompression,
+}
+
+impl Opaque {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::TooLarge => "too large to decode",
+            Self::BrokenCompression => "compressed, but it does not inflate",
+        }
+    }
+}
+
+fn has(text: &[u8], part: &str) -> bool {
+    text.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+}
+
+impl<'a> Unpacked<'a> {
+    pub fn new(view: &View<'a>, limit: usize) -> Result<Self, Opaque> {
+        let content_type = view.properties.get(Property::ContentType).unwrap_or_default();
+        let encoding = view.properties.get(Property::ContentEncoding).unwrap_or_default();
+        let (bytes, compression) = compression::inflate(view.body(), has(encoding, "deflate"), limit)?;
+        let claims = [
+            ("json", Claim::Json),
+            ("xml", Claim::Xml),
+            ("msgpack", Claim::MessagePack),
+            ("cbor", Claim::Cbor),
+            ("protobuf", Claim::Protobuf),
+        ];
+        let claim = claims
+            .into_iter()
+            .find(|(name, _)| has(content_type, name))
+            .map_or(Claim::Nothing, |(_, claim)| claim);
+        // `text/plain; charset="latin1"`, or the content encoding as Spring writes it: `gzip:UTF-8`.
+        let parameters = content_type.split(|byte| b";=\"".contains(byte)).skip(1);
+        let mut labels = parameters.chain(encoding.split(|byte| b":,".contains(byte)));
+        let charset = labels.find_map(Encoding::for_label_no_replacement).unwrap_or(UTF_8);
+        Ok(Self { bytes, compression, charset, claim })
+    }
+
+    /// `None` if it is not text in its charset.
+    pub fn text(&self) -> Option<Cow<'_, str>> {
+        let (text, _, malformed) = self.charset.decode(&self.bytes);
+        let is_binary = |byte: u8| byte < 9;
+        let declared_binary = matches!(self.claim, Claim::MessagePack | Claim::Cbor | Claim::Protobuf);
+        (!malformed && !declared_binary && !text.bytes().take(64).any(is_binary)).then_some(text)
+    }
+
+    pub(crate) fn claims_json(&self, text: &str) -> bool {
+        self.claim == Claim::Json || text.trim_start().starts_with(['{', '['])
+    }
+
+    /// What is not text. Undeclared bytes are a map in one of the formats, or nothing.
+    pub(crate) fn decode_binary(&self) -> Option<(&'static str, Value)> {
+        let bytes = &self.bytes[..];
+        match (self.claim, bytes) {
+            (_, [0xac, 0xed, ..]) => Some(("Java serialization", java::class_names(bytes))),
+            (Claim::MessagePack, _) | (Claim::Nothing, [0x81..=0x8f | 0xde | 0xdf, ..]) => {
+                Some(("MessagePack", structured::message_pack(bytes)?))
+            }
+            (Claim::Cbor, _) | (Claim::Nothing, [0xa1..=0xbf | 0xd9, ..]) => {
+                Some(("CBOR", structured::cbor(bytes)?))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Decoded {
+    /// `JSON`, `XML`, `text`, `MessagePack`, `CBOR`, `Protobuf`, `Java serialization` or `binary`.
+    pub format: &'static str,
+    pub compression: Option<Compression>,
+    /// A string for text and XML, and null for bytes that could not be decoded.
+    pub value: Value,
+    /// Why it is not what it claims to be.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Decoder {
+    pub descriptors: Option<Descriptors>,
+}
+
+impl Decoder {
+    pub fn decode(&self, view: &View<'_>) -> Decoded {
+        self.decode_up_to(view, MAX_DECODED)
+    }
+
+    pub fn decode_up_to(&self, view: &View<'_>, limit: usize) -> Decoded {
+        let unpacked = match Unpacked::new(view, limit) {
+            Ok(unpacked) => unpacked,
+            Err(opaque) => {
+                let problem = Some(opaque.describe().into());
+                return Decoded { format: "binary", compression: None, value: Value::Null, problem };
+            }
+        };
+        let mut problem = None;
+        let (format, value) = match unpacked.text() {
+            Some(text) if unpacked.claims_json(&text) => serde_json::from_str(&text).map_or_else(
+                |cause| {
+                    problem = Some(format!("not JSON: {cause}"));
+                    ("text", text.as_ref().into())
+                },
+                |value| ("JSON", value),
+            ),
+            Some(text) => match self.named_protobuf(view, &unpacked) {
+                Some(decoded) => decoded,
+                None => (if text.trim_start().starts_with('<') { "XML" } else { "text" }, text.into()),
+            },
+            None => (self.named_protobuf(view, &unpacked))
+                .or_else(|| unpacked.decode_binary())
+                .or_else(|| Some(("Protobuf", protobuf::raw(&unpacked.bytes, unpacked.claim)?)))
+                .unwrap_or(("binary", Value::Null)),
+        };
+        Decoded { format, compression: unpacked.compression, value, problem }
+    }
+
+    fn named_protobuf(&self, view: &View<'_>, unpacked: &Unpacked<'_>) -> Option<(&'static str, Value)> {
+        Some(("Protobuf", self.descriptors.as_ref()?.decode(view, unpacked)?))
+    }
+}

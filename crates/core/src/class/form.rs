@@ -1,0 +1,225 @@
+//! Forms the classes of one origin from its fingerprints and their counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::contrast::{self, Census, Claim};
+use super::fingerprint::{is_unread, stable_hash};
+use super::shape::{Paths, ROOT};
+use super::split::{Elsewhere, Group, Mark, Member, split};
+use super::{Cause, Fingerprint, template};
+
+/// So many messages that differ in one word only have a value in that place, such as a user's name.
+const VARIANTS_OF_A_VALUE: usize = 8;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Description {
+    pub cause: Cause,
+    /// What its bodies have that the origin's other letters do not, by exact counts.
+    pub claims: Vec<Claim>,
+    /// Whether the first claim is what divides it from letters that are otherwise the same.
+    pub split_by_claim: bool,
+    /// Nothing about its bodies stands out.
+    pub ordinary: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Class {
+    /// Depends only on the class's own letters.
+    pub id: String,
+    /// The keys that its fingerprints were added under.
+    pub members: Vec<i64>,
+    pub description: Description,
+}
+
+#[derive(Default)]
+pub struct Former {
+    paths: Paths,
+    cohorts: BTreeMap<Cause, Vec<Member>>,
+}
+
+fn census<'a>(members: impl IntoIterator<Item = &'a Member>) -> Census {
+    let mut census = Census::default();
+    members.into_iter().for_each(|member| census.add(&member.shape, member.letters));
+    census
+}
+
+/// The letters of one origin and message type.
+#[derive(Default)]
+struct Population<'a> {
+    all: Census,
+    unread: Census,
+    versions: BTreeMap<&'a str, u64>,
+    /// Those of classes that no oddity marks.
+    unmarked: Census,
+}
+
+fn count_versions<'a>(
+    members: &'a [Member],
+    into: &mut BTreeMap<&'a str, u64>,
+    combine: fn(u64, u64) -> u64,
+) {
+    for (version, member) in
+        members.iter().filter_map(|member| Some((member.shape.version.as_deref()?, member)))
+    {
+        let count = into.entry(version).or_default();
+        *count = combine(*count, member.letters);
+    }
+    into.retain(|_, count| *count > 0);
+}
+
+fn less(whole: &Census, part: &Census) -> Census {
+    let mut rest = whole.clone();
+    rest.merge(part, u64::saturating_sub);
+    rest
+}
+
+impl Former {
+    pub fn add(&mut self, key: i64, fingerprint: Fingerprint, letters: u64) {
+        let shape = self.paths.read(&fingerprint.fields, fingerprint.version);
+        self.cohorts.entry(fingerprint.cause).or_default().push(Member { key, letters, shape });
+    }
+
+    /// Joins cohorts whose exception messages differ in one word that takes many values.
+    fn generalise_messages(&mut self) {
+        let templates = |cause: &Cause| -> Vec<String> {
+            let words: Vec<_> =
+                cause.exception_message.iter().flat_map(|message| message.split(' ')).collect();
+            let blanked = |at: usize| [&words[..at], &[template::VALUE], &words[at + 1..]].concat().join(" ");
+            // A word that is still quoted was judged to name a field.
+            (0..words.len())
+                .filter(|at| words.len() > 1 && !words[*at].contains(['\'', '"']))
+                .map(blanked)
+                .collect()
+        };
+        let key = |cause: &Cause, template: &str| {
+            stable_hash(&(&cause.reason, &cause.message_type, &cause.exception_type, &cause.frames, template))
+                as u64
+        };
+        let mut variants: HashMap<u64, usize> = HashMap::default();
+        for cause in self.cohorts.keys() {
+            templates(cause)
+                .iter()
+                .for_each(|template| *variants.entry(key(cause, template)).or_default() += 1);
+        }
+        for (mut cause, members) in std::mem::take(&mut self.cohorts) {
+            let counted =
+                templates(&cause).into_iter().map(|template| (variants[&key(&cause, &template)], template));
+            if let Some((_, template)) = counted.max().filter(|(count, _)| *count >= VARIANTS_OF_A_VALUE) {
+                cause.exception_message = Some(template);
+            }
+            self.cohorts.entry(cause).or_default().extend(members);
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Class> {
+        self.generalise_messages();
+        let mut populations: BTreeMap<_, Population<'_>> = BTreeMap::new();
+        for (cause, members) in &self.cohorts {
+            let (population, own) = (populations.entry(&cause.message_type).or_default(), census(members));
+            population.all.merge(&own, u64::saturating_add);
+            if is_unread(&cause.reason) {
+                population.unread.merge(&own, u64::saturating_add);
+            }
+            count_versions(members, &mut population.versions, u64::saturating_add);
+        }
+        let mut divided = Vec::new();
+        for (cause, members) in &self.cohorts {
+            let population = populations.entry(&cause.message_type).or_default();
+            for group in self.divide(cause, members, population) {
+                let own = census(group.members.iter().map(|index| &members[*index]));
+                if group.mark.is_none() {
+                    population.unmarked.merge(&own, u64::saturating_add);
+                }
+                divided.push((cause, members, group, own));
+            }
+        }
+        let mut taken = BTreeSet::new();
+        let class = |(cause, members, group, own): (&Cause, &Vec<Member>, Group, Census)| {
+            let description = self.describe(cause, &group, &own, &populations[&cause.message_type], members);
+            let core = if cause.body.is_some() { self.core_fields(&own) } else { String::new() };
+            let mark = description
+                .claims
+                .first()
+                .filter(|_| description.split_by_claim)
+                .map(|claim| &claim.statement);
+            // Classes that differ only below the top level have the same core, and need their mark too.
+            let hashes = [stable_hash(&(cause, &core)), stable_hash(&(cause, &core, mark))];
+            let hash = hashes.into_iter().find(|hash| taken.insert(*hash)).unwrap_or(hashes[1]);
+            let members = group.members.iter().map(|index| members[*index].key).collect();
+            Class { id: format!("{:012x}", hash as u64 >> 16), members, description }
+        };
+        // The unmarked group of each cohort comes last, and has first call on the plain id.
+        divided.into_iter().rev().map(class).collect()
+    }
+
+    fn divide(&self, cause: &Cause, members: &[Member], population: &Population<'_>) -> Vec<Group> {
+        if cause.body.is_none() || members.len() == 1 {
+            return vec![Group { members: (0..members.len()).collect(), mark: None }];
+        }
+        let own = census(members);
+        let mut versions = population.versions.clone();
+        count_versions(members, &mut versions, u64::saturating_sub);
+        let elsewhere =
+            Elsewhere { all: &less(&population.all, &own), unread: &population.unread, versions: &versions };
+        split(members, &own, &self.paths, &elsewhere, cause.reason == "delivery_limit")
+    }
+
+    /// The top-level fields that every letter has, with their type where all agree on one.
+    fn core_fields(&self, own: &Census) -> String {
+        let shared = own
+            .paths()
+            .filter(|path| self.paths.parent(*path) == ROOT && own.present(*path) == own.letters());
+        let kind = |path| {
+            Some(own.usual_kind(path)).filter(|kind| own.of_kind(path, *kind) == own.letters()).unwrap_or(0)
+        };
+        self.paths.write(&shared.map(|path| (path, kind(path))).collect::<Vec<_>>())
+    }
+
+    fn describe(
+        &self,
+        cause: &Cause,
+        group: &Group,
+        own: &Census,
+        population: &Population<'_>,
+        members: &[Member],
+    ) -> Description {
+        let mut description = Description {
+            cause: cause.clone(),
+            split_by_claim: group.mark.is_some(),
+            ..Description::default()
+        };
+        if cause.body.is_none() || own.letters() == 0 {
+            return description;
+        }
+        // Letters with a fault of their own are a poor yardstick, so they serve only for want of others.
+        let unmarked =
+            if group.mark.is_some() { population.unmarked.clone() } else { less(&population.unmarked, own) };
+        let others = if unmarked.letters() > 0 { unmarked } else { less(&population.all, own) };
+        description.claims = match &group.mark {
+            Some(Mark::Odd(oddity)) => vec![oddity.claim(own, &others, &self.paths)],
+            Some(Mark::Version(version)) => {
+                let (field, value) = version.split_once('=').unwrap_or((version, ""));
+                let letters: u64 = group.members.iter().map(|index| members[*index].letters).sum();
+                let elsewhere = population.versions.get(version.as_str()).map_or(0, |count| count - letters);
+                vec![Claim {
+                    field: field.into(),
+                    statement: format!("with `{field}` {value}"),
+                    letters: [letters; 2],
+                    others: [elsewhere, population.versions.values().sum::<u64>() - letters],
+                    against: "others".into(),
+                    sampled: false,
+                }]
+            }
+            // What is left once the odd letters are taken out differs from them only by being ordinary.
+            None if group.members.len() < members.len() && less(&population.unmarked, own).letters() == 0 => {
+                Vec::new()
+            }
+            None => contrast::structure(own, &others, &self.paths),
+        };
+        description.ordinary = description.claims.is_empty();
+        description
+    }
+}

@@ -1,0 +1,114 @@
+//! RabbitMQ's `x-death` header. Anyone can publish one, so what is absurd reads as unknown.
+
+use lazaret_amqp::{Field, Property, Table, Value};
+use lazaret_topology::Counts;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::{Millis, View};
+
+pub const HEADER: &str = "x-death";
+pub const DELIVERY_COUNT: &str = "x-delivery-count";
+pub const ACQUIRED_COUNT: &str = "x-acquired-count";
+const REASONS: [&str; 4] = ["rejected", "expired", "maxlen", "delivery_limit"];
+/// The years 2000 to 2200, in seconds.
+const PLAUSIBLE_TIMES: std::ops::Range<u64> = 946_684_800..7_258_118_400;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Death<'a> {
+    pub queue: &'a str,
+    pub reason: &'static str,
+    pub count: Option<u64>,
+    pub time: Option<Millis>,
+    pub exchange: Option<&'a [u8]>,
+    pub routing_key: Option<&'a [u8]>,
+}
+
+impl<'a> Death<'a> {
+    fn read(entry: Table<'a>) -> Option<Self> {
+        let name = |field: Field<'a>| field.bytes().filter(|bytes| bytes.len() <= 255);
+        let mut death =
+            Self { queue: "", reason: "", count: None, time: None, exchange: None, routing_key: None };
+        for item in entry {
+            match (item.name, item.field.value()) {
+                (b"queue", _) => death.queue = str::from_utf8(name(item.field)?).ok()?,
+                (b"reason", Value::Text(text)) => {
+                    death.reason = REASONS.into_iter().find(|reason| reason.as_bytes() == text)?;
+                }
+                (b"count", Value::Int(count @ 1..=0xffff_ffff)) => death.count = Some(count as u64),
+                (b"time", Value::Timestamp(seconds)) if PLAUSIBLE_TIMES.contains(&seconds) => {
+                    death.time = Some(seconds as Millis * 1000);
+                }
+                (b"exchange", _) => death.exchange = name(item.field),
+                (b"routing-keys", Value::Array(mut keys)) => death.routing_key = keys.next().and_then(name),
+                _ => {}
+            }
+        }
+        (!death.queue.is_empty() && !death.reason.is_empty()).then_some(death)
+    }
+}
+
+/// The entries that make sense, latest first.
+pub fn deaths<'a>(view: &View<'a>) -> impl Iterator<Item = Death<'a>> + use<'a> {
+    let entries = view.headers().get(HEADER).and_then(Field::array).unwrap_or_default();
+    entries.filter_map(|entry| Death::read(entry.table()?))
+}
+
+/// Whether the header is as a broker writes it. Publishing any other has crashed queues and consumers.
+pub fn is_sound(header: Field<'_>) -> bool {
+    let is_whole = |death: Death<'_>| {
+        death.count.is_some()
+            && death.time.is_some()
+            && death.exchange.is_some()
+            && death.routing_key.is_some()
+    };
+    let mut entries = header.array().unwrap_or_default().peekable();
+    entries.peek().is_some() && entries.all(|entry| entry.table().and_then(Death::read).is_some_and(is_whole))
+}
+
+pub fn is_count_header(name: &[u8]) -> bool {
+    name == DELIVERY_COUNT.as_bytes() || name == ACQUIRED_COUNT.as_bytes()
+}
+
+/// Whether the broker writes this header when it counts or dead-letters.
+pub fn is_broker_header(name: &[u8]) -> bool {
+    name.strip_prefix(b"x-").is_some_and(|rest| {
+        rest == b"death"
+            || rest.starts_with(b"first-death-")
+            || rest.starts_with(b"last-death-")
+            || is_count_header(name)
+    })
+}
+
+pub fn counts(view: &View<'_>, redelivered: bool) -> Counts {
+    Counts {
+        redelivered,
+        delivery: view.count(DELIVERY_COUNT),
+        acquired: view.count(ACQUIRED_COUNT),
+        has_died: deaths(view).next().is_some(),
+    }
+}
+
+/// Equal for two deliveries of one message from `queue`, even if it fell into that queue's safety net between them.
+pub fn twin_digest(view: &View<'_>, queue: &str) -> u128 {
+    let mut digest = Xxh3Default::new();
+    let mut add = |bytes: &[u8]| {
+        digest.update(&bytes.len().to_le_bytes());
+        digest.update(bytes);
+    };
+    add(view.body());
+    // Dead-lettering takes the expiration off, and the `x-death` entries are added below.
+    let stable =
+        Property::ALL.into_iter().filter(|(key, _)| !matches!(key, Property::Headers | Property::Expiration));
+    stable.for_each(|(key, _)| add(view.properties.get(key).unwrap_or_default()));
+    let mut headers: Vec<_> = view.headers().filter(|header| !is_broker_header(header.name)).collect();
+    headers.sort_by_key(|header| header.name);
+    for header in headers {
+        add(header.name);
+        add(header.field.data);
+    }
+    for death in deaths(view).filter(|death| death.queue != queue) {
+        add(death.queue.as_bytes());
+        add(&death.time.unwrap_or(0).to_le_bytes());
+    }
+    digest.digest128()
+}

@@ -1,0 +1,121 @@
+//! AMQP values as JSON, for people and for jq, and back again for formats that only have JSON.
+
+use std::fmt::Write;
+
+use lazaret_amqp::{Field, Properties, Property, Table, TableBuilder, Value as Wire};
+use serde_json::{Map, Value, json};
+
+use crate::body::MAX_DEPTH;
+use crate::{Error, Result, View, text};
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+pub fn from_field(field: Field<'_>) -> Value {
+    nested(field, 0)
+}
+
+fn nested(field: Field<'_>, depth: usize) -> Value {
+    match field.value() {
+        Wire::Void => Value::Null,
+        Wire::Bool(truth) => truth.into(),
+        Wire::Int(number) => number.into(),
+        Wire::Float(number) => number.into(),
+        Wire::Decimal { scale, unscaled } => (f64::from(unscaled) / 10_f64.powi(scale.into())).into(),
+        Wire::Timestamp(seconds) => seconds.into(),
+        Wire::Text(bytes) | Wire::Bytes(bytes) => text::from_bytes(bytes).into(),
+        // Half the usual depth leaves room for the objects that this one is put into.
+        _ if depth >= MAX_DEPTH / 2 => "(nested too deep to show)".into(),
+        Wire::Array(items) => items.map(|item| nested(item, depth + 1)).collect(),
+        Wire::Table(table) => entries(table, depth + 1).into(),
+    }
+}
+
+fn entries(table: Table<'_>, depth: usize) -> Map<String, Value> {
+    table.map(|entry| (text::from_bytes(entry.name).into(), nested(entry.field, depth))).collect()
+}
+
+pub fn headers(view: &View<'_>) -> Map<String, Value> {
+    entries(view.headers(), 0)
+}
+
+/// All but the headers.
+pub fn properties(view: &View<'_>) -> Map<String, Value> {
+    let value = |property: Property| match property.width() {
+        _ if property == Property::Headers => None,
+        Some(_) => view.properties.number(property).map(Value::from),
+        None => view.properties.get(property).map(|bytes| text::from_bytes(bytes).into()),
+    };
+    Property::ALL.into_iter().filter_map(|(property, name)| Some((name.into(), value(property)?))).collect()
+}
+
+/// Appends `value` under the wire type that fits it.
+pub fn put(table: &mut TableBuilder, name: &str, value: &Value) -> Result<()> {
+    if name.len() > 255 {
+        return Err(Error::input(format!(
+            "the header name {} is longer than 255 bytes",
+            text::shorten(name, 40)
+        )));
+    }
+    match value {
+        Value::Null => table.field(name, Field { tag: b'V', data: &[] }),
+        Value::Bool(truth) => table.bool(name, *truth),
+        Value::String(text) => table.text(name, text),
+        Value::Number(number) => match (number.as_i64(), number.as_f64()) {
+            (Some(whole), _) => table.int(name, whole),
+            (_, Some(float)) => table.field(name, Field { tag: b'd', data: &float.to_be_bytes() }),
+            _ => table.text(name, number.to_string()),
+        },
+        Value::Object(map) => table.table(name, to_table(map)?.as_table()),
+        Value::Array(items) => {
+            let mut list = TableBuilder::default();
+            items.iter().try_for_each(|item| put(&mut list, "", item))?;
+            table.array(name, list.as_table().map(|entry| entry.field))
+        }
+    };
+    Ok(())
+}
+
+fn to_table(map: &Map<String, Value>) -> Result<TableBuilder> {
+    let mut table = TableBuilder::default();
+    let is_death = map.contains_key("routing-keys") && map.contains_key("reason");
+    for (name, value) in map {
+        match value.as_u64().filter(|_| is_death && name == "time") {
+            Some(seconds) => _ = table.field(name, Field { tag: b'T', data: &seconds.to_be_bytes() }),
+            None => put(&mut table, name, value)?,
+        }
+    }
+    Ok(table)
+}
+
+/// Encodes properties given by name, as `content_type` or `ContentType`. JSON has lost their wire types.
+pub fn to_properties(given: &Map<String, Value>) -> Result<Vec<u8>> {
+    let plain = |name: &str| name.replace('_', "").to_ascii_lowercase();
+    let mut values = Vec::new();
+    for (property, name) in Property::ALL {
+        let Some((_, value)) = given.iter().find(|(key, _)| plain(key) == plain(name)) else { continue };
+        let bytes = match (property.width(), value) {
+            (None, Value::Object(headers)) if property == Property::Headers => {
+                to_table(headers)?.as_table().0.to_vec()
+            }
+            (None, Value::String(text)) if property != Property::Headers => text.as_bytes().to_vec(),
+            (Some(width), Value::Number(number)) => {
+                match number.as_u64().filter(|number| width == 8 || *number < 256) {
+                    Some(number) => number.to_be_bytes()[8 - width..].to_vec(),
+                    None => return Err(Error::input(format!("the property {name} is out of range"))),
+                }
+            }
+            (_, Value::Null) => continue,
+            _ if *value == json!([]) => continue,
+            _ => return Err(Error::input(format!("the property {name} has the wrong type"))),
+        };
+        values.push((property, bytes));
+    }
+    let properties =
+        values.iter().fold(Properties::default(), |all, (property, bytes)| all.with(*property, bytes));
+    properties.encode().map_err(|cause| Error::input(format!("a property cannot be encoded: {cause}")))
+}

@@ -1,0 +1,22 @@
+//! Letters, why they failed, how they group, and what a replay sends. No I/O.
+
+pub mod body;
+pub mod class;
+pub mod death;
+mod error;
+mod failure;
+pub mod frameworks;
+pub mod json;
+mod letter;
+pub mod marks;
+mod mask;
+mod message;
+pub mod replay;
+pub mod text;
+mod trace;
+
+pub use error::{Error, ErrorKind, Result};
+pub use failure::{Failure, REASONS};
+pub use letter::{Letter, LetterId, Millis, Source, State, Uid, now};
+pub use mask::Masker;
+pub use message::{Message, View};

@@ -1,0 +1,34 @@
+//! Lazaret's own headers. They are strings and lack the `x-` prefix, so that every client passes them on.
+
+use crate::{Uid, View};
+
+/// The letter that this message is a replay of.
+pub const ID: &str = "lazaret-id";
+/// The queue that it was replayed to.
+pub const ORIGIN: &str = "lazaret-origin";
+/// How often it has been replayed. The broker's own counts stop rising across publishes.
+pub const REPLAYS: &str = "lazaret-replays";
+/// The letter that this message was restored from.
+pub const RESTORED: &str = "lazaret-restored";
+
+pub fn is_own(header: &[u8]) -> bool {
+    [ID, ORIGIN, REPLAYS, RESTORED].iter().any(|own| own.as_bytes() == header)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct EarlierLife {
+    pub uid: Uid,
+    /// Otherwise it was replayed, and has died again.
+    pub restored: bool,
+}
+
+impl EarlierLife {
+    pub fn of(view: &View<'_>) -> Option<Self> {
+        let marked = |header, restored| Some(Self { uid: Uid::parse(&view.text(header)?)?, restored });
+        marked(RESTORED, true).or_else(|| marked(ID, false))
+    }
+}
+
+pub fn replays(view: &View<'_>) -> u64 {
+    view.count(REPLAYS).unwrap_or(0)
+}

@@ -1,0 +1,181 @@
+//! Hides the values of sensitive fields.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value;
+
+const MASK: &str = "***";
+
+const DEFAULT_FIELDS: &[&str] = &[
+    "password",
+    "passwd",
+    "passphrase",
+    "pwd",
+    "secret",
+    "token",
+    "api_key",
+    "access_key",
+    "private_key",
+    "authorization",
+    "cookie",
+    "credential",
+    "credentials",
+    "card_number",
+    "credit_card",
+    "pan",
+    "cvv",
+    "cvc",
+    "pin",
+    "iban",
+    "ssn",
+];
+
+/// A name and what follows it, in JSON that does not parse, XML, a form, a query or a log line.
+static ASSIGNMENT: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#"<([\w:.-]+)(?:\s[^<>]*)?>|([\w.-]+)\\*["']?\s*(?:=>|[:=])\s*"#).ok());
+static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r#"^(?s:\\+".*?(?:\\+"|$)|"(?:[^"\\]|\\.)*"?|'[^']*'?|\{[^}]*\}?|\[[^\]]*\]?|(?i:bearer |basic )?[^\s&,;<>"'})]*)"#).ok()
+});
+
+#[derive(Debug, Clone)]
+pub struct Masker {
+    /// In lower case, without separators.
+    fields: Vec<String>,
+}
+
+/// `apiKey`, `API_KEY` and `api-key` all give `api`, `key`.
+pub(crate) fn words(name: &str) -> Vec<String> {
+    let mut words = vec![String::new()];
+    let mut after_lower = false;
+    for character in name.chars() {
+        if !character.is_alphabetic() || (after_lower && character.is_uppercase()) {
+            words.push(String::new());
+        }
+        if let Some(word) = words.last_mut().filter(|_| character.is_alphabetic()) {
+            word.extend(character.to_lowercase());
+        }
+        after_lower = character.is_lowercase();
+    }
+    words.retain(|word| !word.is_empty());
+    words
+}
+
+impl Masker {
+    /// The default list with `add` and without `remove`.
+    pub fn new(add: &[String], remove: &[String]) -> Self {
+        let plain = |name: &str| words(name).concat();
+        let mut fields: Vec<_> =
+            DEFAULT_FIELDS.iter().copied().chain(add.iter().map(String::as_str)).map(plain).collect();
+        fields.retain(|field| !field.is_empty() && !remove.iter().any(|name| plain(name) == *field));
+        Self { fields }
+    }
+
+    /// Masks nothing.
+    pub fn off() -> Self {
+        Self { fields: Vec::new() }
+    }
+
+    /// Whole words must match, so that `pin` hides `cardPin` and not `shipping`.
+    pub fn is_sensitive(&self, name: &str) -> bool {
+        let words = words(name);
+        let joined = words.concat();
+        let starts: Vec<_> =
+            words.iter().scan(0, |at, word| Some(std::mem::replace(at, *at + word.len()))).collect();
+        let is_boundary = |at: usize| at == joined.len() || starts.binary_search(&at).is_ok();
+        self.fields.iter().any(|field| {
+            // A long name is unmistakable even when it is run together with others, as in `dbpassword`.
+            let mut found = joined.match_indices(field.as_str());
+            found.any(|(at, _)| field.len() >= 8 || (is_boundary(at) && is_boundary(at + field.len())))
+        })
+    }
+
+    pub fn value(&self, value: &mut Value) {
+        match value {
+            _ if self.fields.is_empty() => {}
+            Value::String(text) => {
+                if let Cow::Owned(masked) = self.text(text) {
+                    *text = masked;
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(map) => {
+                for (name, value) in map {
+                    if self.is_sensitive(name) && !value.is_null() {
+                        *value = MASK.into()
+                    } else {
+                        self.value(value)
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        if self.fields.is_empty() || !text.contains([':', '=', '<']) {
+            return text.into();
+        }
+        let (Some(assignment), Some(value)) = (&*ASSIGNMENT, &*VALUE) else { return MASK.into() };
+        let (mut masked, mut copied, mut at) = (String::new(), 0, 0);
+        while let Some(found) = assignment.captures_at(text, at) {
+            let (start, end) = (found.get_match().start(), found.get_match().end());
+            let rest = &text[end..];
+            let length = match (found.get(1), found.get(2)) {
+                (Some(tag), _) if self.is_sensitive(tag.as_str()) && !text[..end].ends_with("/>") => {
+                    rest.find(&format!("</{}", tag.as_str())).unwrap_or(rest.len())
+                }
+                // Its attributes may still be sensitive.
+                (Some(tag), _) => {
+                    at = start + 1 + tag.len();
+                    continue;
+                }
+                (_, Some(name)) if self.is_sensitive(name.as_str()) => {
+                    value.find(rest).map_or(0, |value| value.len())
+                }
+                _ => 0,
+            };
+            at = end + length;
+            if length > 0 {
+                masked.extend([&text[copied..end], MASK]);
+                copied = at;
+            }
+        }
+        if copied == 0 { text.into() } else { (masked + &text[copied..]).into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn masks_by_whole_words_at_any_depth() {
+        let mut value =
+            json!({"shipping": 1, "a": [{"cardPin": 2, "X-API-Key": "k", "email": "e", "token": "t"}]});
+        Masker::new(&["Email".into()], &["token".into()]).value(&mut value);
+        assert_eq!(
+            value,
+            json!({"shipping": 1, "a": [{"cardPin": "***", "X-API-Key": "***", "email": "***", "token": "t"}]})
+        );
+    }
+
+    #[test]
+    fn masks_text_that_does_not_parse() {
+        let cases = [
+            (r#"{"id": 1, "password": "a \" b", "cvv": 12"#, r#"{"id": 1, "password": ***, "cvv": ***"#),
+            (r#"{"inner": "{\"secret\":\"x y\",\"n\":1}""#, r#"{"inner": "{\"secret\":***,\"n\":1}""#),
+            (
+                r#"<a token="t" n="1"><x:Password>p</x:Password>b</a>"#,
+                r#"<a token=*** n="1"><x:Password>***</x:Password>b</a>"#,
+            ),
+            ("user=u&pwd=p&n=1 Authorization: Bearer abc.d", "user=u&pwd=***&n=1 Authorization: ***"),
+        ];
+        for (text, masked) in cases {
+            assert_eq!(Masker::new(&[], &[]).text(text), masked);
+        }
+    }
+}
