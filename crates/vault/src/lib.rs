@@ -1,0 +1,32 @@
+//! The store of letters, jobs and history: one SQLite file that several processes can use at once.
+//!
+//! Each method is a whole operation, and is on disk when it returns.
+
+mod append;
+mod chunk;
+mod classes;
+mod error;
+mod history;
+mod jobs;
+mod lineage;
+mod open;
+mod read;
+mod revisions;
+mod select;
+mod states;
+mod tallies;
+mod upkeep;
+
+pub use append::{Imported, NewLetter};
+pub use classes::{ClassCount, Sampler, StoredClass};
+pub use error::Error;
+pub use history::Entry;
+pub use jobs::{Job, JobId, JobState, Lease, Request};
+pub use lineage::Lineage;
+pub use open::Vault;
+pub use revisions::Revision;
+pub use select::{Filter, Kind, Row, Scan};
+pub use states::{Progress, Turn};
+pub use upkeep::Reconciliation;
+
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,132 @@
+//! Reading messages.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use lazaret_core::{Letter, LetterId, Message, Uid};
+use rusqlite::MAIN_DB;
+
+use crate::chunk::{self, Record};
+use crate::open::id_array;
+use crate::tallies::state_at;
+use crate::{Result, Vault};
+
+/// Where a letter's record lies.
+struct Place {
+    chunk: i64,
+    range: Range<usize>,
+}
+
+impl Vault {
+    /// Those of `ids` that exist, in order of id and at their present revision. The caller bounds the bytes.
+    pub fn load(&self, ids: &[LetterId]) -> Result<Vec<Letter>> {
+        self.read(|_| {
+            let mut letters = self.load_as_delivered(ids)?;
+            for letter in letters.iter_mut().filter(|letter| letter.revision > 0) {
+                if let Some(revision) = self.revisions_where(letter.id, Some(letter.revision))?.pop() {
+                    (letter.message.properties, letter.message.body) = (revision.properties, revision.body);
+                }
+            }
+            Ok(letters)
+        })
+    }
+
+    /// As [`Vault::load`], but with the message that the broker delivered, whatever `revision` says.
+    pub fn load_as_delivered(&self, ids: &[LetterId]) -> Result<Vec<Letter>> {
+        const COLUMNS: &str =
+            "SELECT id, fingerprint, state, chunk, start, size, nonce, captured_at, died_at,
+                               coalesce(imported_as, id), revision FROM letters";
+        let read = |row: &rusqlite::Row<'_>| {
+            let kind = self.kind(row.get(1)?)?;
+            let (start, size) = (row.get::<_, u32>(4)? as usize, row.get::<_, u32>(5)? as usize);
+            let letter = Letter {
+                id: LetterId(row.get(0)?),
+                uid: Uid { nonce: row.get::<_, i64>(6)? as u64, first_id: LetterId(row.get(9)?) },
+                state: state_at(row, 2)?,
+                class: kind.class.clone(),
+                source: kind.source.clone(),
+                origin: kind.origin.clone(),
+                reason: kind.reason.clone(),
+                captured_at: row.get(7)?,
+                died_at: row.get(8)?,
+                revision: row.get(10)?,
+                message: Message::default(),
+            };
+            Ok((letter, Place { chunk: row.get(3)?, range: start..start + size }))
+        };
+        self.read(|_| {
+            let mut found = match unbroken_run(ids) {
+                Some(run) => self.rows(&format!("{COLUMNS} WHERE id BETWEEN ? AND ?"), run, read)?,
+                None => {
+                    self.rows(&format!("{COLUMNS} WHERE id IN rarray(?) ORDER BY id"), [id_array(ids)], read)?
+                }
+            };
+            // Records that are close together take one read; a larger gap would hold memory for nothing.
+            let is_near = |(_, a): &(Letter, Place), (_, b): &(Letter, Place)| {
+                a.chunk == b.chunk && b.range.start.saturating_sub(a.range.end) <= 2 * b.range.len()
+            };
+            let mut blob = None;
+            for neighbours in found.chunk_by_mut(is_near) {
+                let [(_, first), ..] = neighbours else { continue };
+                let (chunk, start) = (first.chunk, first.range.start);
+                let end = neighbours.last().map_or(start, |(_, last)| last.range.end);
+                let (_, open) = match blob.take().filter(|(open, _)| *open == chunk) {
+                    Some(same) => blob.insert(same),
+                    None => {
+                        blob.insert((chunk, self.db.blob_open(MAIN_DB, c"chunks", c"records", chunk, true)?))
+                    }
+                };
+                let mut bytes = vec![0; end.saturating_sub(start)];
+                open.read_at_exact(&mut bytes, start)?;
+                let bytes = Bytes::from(bytes);
+                for (letter, place) in neighbours {
+                    letter.message = Record::at(&bytes, place.range.start - start)?.message(&bytes)?;
+                }
+            }
+            Ok(found.into_iter().map(|(letter, _)| letter).collect())
+        })
+    }
+
+    pub(crate) fn read_chunk(&self, chunk: i64, into: &mut Vec<u8>) -> Result<()> {
+        let blob = self.db.blob_open(MAIN_DB, c"chunks", c"records", chunk, true)?;
+        into.resize(blob.len(), 0);
+        Ok(blob.read_at_exact(into, 0)?)
+    }
+
+    /// The letters after `after` and up to `last` that may hold what `find` looks for: those in whose
+    /// stored bytes it finds something, and those whose text is not in their stored bytes.
+    /// `find` gives the first position of a match from an offset on.
+    pub fn sift(
+        &self,
+        after: LetterId,
+        last: LetterId,
+        find: &dyn Fn(&[u8], usize) -> Option<usize>,
+    ) -> Result<Vec<LetterId>> {
+        self.read(|_| {
+            let query = "SELECT id FROM chunks WHERE id <= ?2 AND id >= coalesce((SELECT max(id) FROM chunks WHERE id <= ?1 + 1), 0)";
+            let mut candidates = self.letter_ids("SELECT DISTINCT letter FROM revisions WHERE letter > ? AND letter <= ?", [after.0, last.0])?;
+            let mut bytes = Vec::new();
+            for LetterId(chunk) in self.letter_ids(query, [after.0, last.0])? {
+                self.read_chunk(chunk, &mut bytes)?;
+                let mut hit = find(&bytes, 0);
+                for record in chunk::records(&bytes) {
+                    let record = record?;
+                    let is_hit = hit.is_some_and(|at| at < record.range.end);
+                    if is_hit {
+                        hit = find(&bytes, record.range.end);
+                    }
+                    candidates.extend(Some(record.id).filter(|id| (is_hit || record.is_encoded) && after < *id && *id <= last));
+                }
+            }
+            candidates.sort_unstable();
+            candidates.dedup();
+            Ok(candidates)
+        })
+    }
+}
+
+/// The first and last of `ids`, if they are every id between, in order. A range is far cheaper than a list.
+pub(crate) fn unbroken_run(ids: &[LetterId]) -> Option<[i64; 2]> {
+    let run = [ids.first()?.0, ids.last()?.0];
+    ids.iter().map(|id| id.0).eq(run[0]..=run[1]).then_some(run)
+}

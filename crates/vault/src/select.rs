@@ -1,0 +1,238 @@
+//! Finding letters without reading their messages.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use lazaret_core::{LetterId, Millis, Source, State};
+use rusqlite::params;
+use serde_json::json;
+
+use crate::append::message_key;
+use crate::open::{array, id_array};
+use crate::tallies::{code, state_at};
+use crate::{Result, Vault};
+
+/// Each list admits any of its entries, and everything if it is empty.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub classes: Vec<String>,
+    /// `unknown` admits letters without one.
+    pub origins: Vec<String>,
+    pub queues: Vec<String>,
+    pub reasons: Vec<String>,
+    pub states: Vec<State>,
+    pub since: Option<Millis>,
+    /// Exclusive.
+    pub until: Option<Millis>,
+}
+
+/// What the letters of one fingerprint share.
+#[derive(Debug)]
+pub struct Kind {
+    fingerprint: i64,
+    pub class: Arc<str>,
+    pub origin: Option<Arc<str>>,
+    pub reason: Arc<str>,
+    pub source: Arc<Source>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub id: LetterId,
+    pub state: State,
+    pub died_at: Millis,
+    /// Bytes in the vault.
+    pub size: u32,
+    pub revision: u32,
+    pub kind: Arc<Kind>,
+}
+
+pub(crate) struct Tally {
+    pub(crate) fingerprint: i64,
+    pub(crate) class: String,
+    pub(crate) state: State,
+    pub(crate) letters: i64,
+    pub(crate) ids: [i64; 2],
+    pub(crate) deaths: [Millis; 2],
+}
+
+/// A walk through the letters that match a filter, in order of id. Letters that arrive later are not in it.
+#[derive(Debug, Clone)]
+pub struct Scan {
+    fingerprints: HashSet<i64>,
+    /// One bit for each state.
+    states: i64,
+    deaths: [Millis; 2],
+    /// An upper bound on the matches.
+    pub at_most: u64,
+    /// The last id passed.
+    pub after: LetterId,
+    pub last: LetterId,
+}
+
+impl Scan {
+    /// Whether few of the letters ahead match, so that going to each beats passing over them all.
+    pub fn is_sparse(&self) -> bool {
+        (self.at_most as i64 + self.fingerprints.len() as i64) * 32 < self.last.0 - self.after.0
+    }
+
+    pub fn admits(&self, row: &Row) -> bool {
+        self.fingerprints.contains(&row.kind.fingerprint)
+            && self.states >> code(row.state) & 1 == 1
+            && (self.deaths[0]..self.deaths[1]).contains(&row.died_at)
+    }
+}
+
+const ROW: &str = "SELECT id, fingerprint, state, died_at, size, revision FROM letters";
+const WANTED: &str = "(1 << state) & ?1 AND died_at >= ?2 AND died_at < ?3 AND id > ?4 AND id <= ?5";
+
+impl Vault {
+    pub(crate) fn kind(&self, fingerprint: i64) -> rusqlite::Result<Arc<Kind>> {
+        if let Some(known) = self.kinds.borrow().get(&fingerprint) {
+            return Ok(known.clone());
+        }
+        let query = "SELECT coalesce(class, ''), origin, reason, broker, address, vhost, queue
+                     FROM fingerprints JOIN sources ON sources.id = source WHERE fingerprints.id = ?";
+        let kind = self.db.prepare_cached(query)?.query_row([fingerprint], |row| {
+            let source =
+                Source { broker: row.get(3)?, address: row.get(4)?, vhost: row.get(5)?, queue: row.get(6)? };
+            Ok(Arc::new(Kind {
+                fingerprint,
+                class: row.get(0)?,
+                origin: row.get(1)?,
+                reason: row.get(2)?,
+                source: source.into(),
+            }))
+        })?;
+        let mut kinds = self.kinds.borrow_mut();
+        if kinds.len() >= 1 << 16 {
+            kinds.clear();
+        }
+        kinds.insert(fingerprint, kind.clone());
+        Ok(kind)
+    }
+
+    pub(crate) fn tallies(&self, filter: &Filter) -> Result<Vec<Tally>> {
+        let query = "
+            SELECT fingerprint, class, state, letters, first_id, last_id, first_death, last_death
+            FROM tallies JOIN fingerprints ON fingerprints.id = fingerprint JOIN sources ON sources.id = source
+            WHERE class IS NOT NULL AND (1 << state) & ?5 AND last_death >= ?6 AND first_death < ?7
+              AND (?1 = '[]' OR class IN (SELECT value FROM json_each(?1)))
+              AND (?2 = '[]' OR coalesce(origin, 'unknown') IN (SELECT value FROM json_each(?2)))
+              AND (?3 = '[]' OR queue IN (SELECT value FROM json_each(?3)))
+              AND (?4 = '[]' OR reason IN (SELECT value FROM json_each(?4)))";
+        let [classes, origins, queues, reasons] =
+            [&filter.classes, &filter.origins, &filter.queues, &filter.reasons]
+                .map(|list| json!(list).to_string());
+        let [since, until] = filter.deaths();
+        self.rows(query, (classes, origins, queues, reasons, filter.state_bits(), since, until), |row| {
+            Ok(Tally {
+                fingerprint: row.get(0)?,
+                class: row.get(1)?,
+                state: state_at(row, 2)?,
+                letters: row.get(3)?,
+                ids: [row.get(4)?, row.get(5)?],
+                deaths: [row.get(6)?, row.get(7)?],
+            })
+        })
+    }
+
+    pub fn scan(&self, filter: &Filter) -> Result<Scan> {
+        self.form_classes()?;
+        let tallies = self.tallies(filter)?;
+        let last = tallies.iter().map(|tally| tally.ids[1]).max().unwrap_or(0);
+        Ok(Scan {
+            fingerprints: tallies.iter().map(|tally| tally.fingerprint).collect(),
+            states: filter.state_bits(),
+            deaths: filter.deaths(),
+            at_most: tallies.iter().map(|tally| tally.letters as u64).sum(),
+            after: LetterId(tallies.iter().map(|tally| tally.ids[0] - 1).min().unwrap_or(0)),
+            last: LetterId(last.min(self.counter("classified_through")?)),
+        })
+    }
+
+    /// Up to `most` further matches. Empty only at the end.
+    pub fn next_rows(&self, scan: &mut Scan, most: usize) -> Result<Vec<Row>> {
+        let rows = if scan.is_sparse() {
+            let query = format!(
+                "{ROW} INDEXED BY letters_by_fingerprint WHERE {WANTED} AND fingerprint IN rarray(?6) ORDER BY id LIMIT {most}"
+            );
+            self.matching_rows(scan, &query, Some(array(scan.fingerprints.iter().copied())), most)?
+        } else {
+            self.matching_rows(
+                scan,
+                &format!("{ROW} NOT INDEXED WHERE {WANTED} AND ?6 IS NULL ORDER BY id"),
+                None,
+                most,
+            )?
+        };
+        scan.after = rows.last().filter(|_| rows.len() == most).map_or(scan.last, |row| row.id);
+        Ok(rows)
+    }
+
+    /// Those of `ids` that exist, in order.
+    pub fn rows_of(&self, ids: &[LetterId]) -> Result<Vec<Row>> {
+        self.rows(&format!("{ROW} WHERE id IN rarray(?) ORDER BY id"), [id_array(ids)], |row| {
+            self.read_row(row)
+        })
+    }
+
+    fn read_row(&self, row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
+        let (id, kind) = (LetterId(row.get(0)?), self.kind(row.get(1)?)?);
+        Ok(Row {
+            id,
+            state: state_at(row, 2)?,
+            died_at: row.get(3)?,
+            size: row.get(4)?,
+            revision: row.get(5)?,
+            kind,
+        })
+    }
+
+    fn matching_rows(
+        &self,
+        scan: &Scan,
+        query: &str,
+        list: Option<rusqlite::vtab::array::Array>,
+        most: usize,
+    ) -> Result<Vec<Row>> {
+        let mut statement = self.db.prepare_cached(query)?;
+        let mut found = statement.query(params![
+            scan.states,
+            scan.deaths[0],
+            scan.deaths[1],
+            scan.after.0,
+            scan.last.0,
+            list
+        ])?;
+        let mut rows = Vec::new();
+        while rows.len() < most
+            && let Some(row) = found.next()?
+        {
+            if scan.fingerprints.contains(&row.get(1)?) {
+                rows.push(self.read_row(row)?);
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Letters whose message id has the same hash, so check each.
+    pub fn find_message_id(&self, message_id: &str) -> Result<Vec<LetterId>> {
+        let query = "SELECT id FROM letters INDEXED BY letters_by_message WHERE id >> 14 IN rarray(?) AND message_key = ?";
+        self.letter_ids(query, (array(0..=self.counter("letters")? >> 14), message_key(message_id)))
+    }
+}
+
+impl Filter {
+    fn state_bits(&self) -> i64 {
+        if self.states.is_empty() {
+            -1
+        } else {
+            self.states.iter().fold(0, |bits, state| bits | 1 << code(*state))
+        }
+    }
+
+    fn deaths(&self) -> [Millis; 2] {
+        [self.since.unwrap_or(Millis::MIN), self.until.unwrap_or(Millis::MAX)]
+    }
+}

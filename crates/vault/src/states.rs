@@ -1,0 +1,133 @@
+//! Moving letters from state to state.
+
+use lazaret_core::{Letter, LetterId, State};
+use rusqlite::{ToSql, params_from_iter};
+
+use crate::open::{array, id_array};
+use crate::read::unbroken_run;
+use crate::tallies::{Tallies, code, state_at};
+use crate::{Lease, Request, Result, Vault};
+
+/// What a sending job has learned, and what it means to send next.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// The broker confirmed and routed these.
+    pub confirmed: Vec<LetterId>,
+    /// These surely did not arrive.
+    pub not_sent: Vec<LetterId>,
+    pub intended: Vec<LetterId>,
+    pub report: serde_json::Value,
+}
+
+#[derive(Debug)]
+pub struct Turn {
+    /// Those of the intended letters that this job now holds. They stay `in_doubt` until it says otherwise.
+    pub letters: Vec<Letter>,
+    pub request: Option<Request>,
+}
+
+impl Vault {
+    /// Records outcomes and claims the next letters, in one commit. `sent` is the state of a confirmed letter.
+    pub fn advance(&self, lease: &Lease, sent: State, progress: &Progress) -> Result<Turn> {
+        self.write(|_| {
+            let request = self.check_in(lease, &progress.report)?;
+            let mut tallies = Tallies::default();
+            for (ids, to) in [(&progress.confirmed, sent), (&progress.not_sent, State::Captured)] {
+                self.shift(
+                    &mut tallies,
+                    ids,
+                    ("state = ?3 AND job = ?4", "state = ?5"),
+                    &[&code(State::InDoubt), &lease.job, &code(to)],
+                    |_| to,
+                )?;
+            }
+            let intended = if request.is_none() { &progress.intended[..] } else { &[] };
+            let parameters: [&dyn ToSql; 3] = [&code(State::Captured), &lease.job, &code(State::InDoubt)];
+            let claimed = self.shift(
+                &mut tallies,
+                intended,
+                ("state = ?3", "job = ?4, state = ?5"),
+                &parameters,
+                |_| State::InDoubt,
+            )?;
+            tallies.save(self)?;
+            Ok(Turn { letters: self.load(&claimed)?, request })
+        })
+    }
+
+    /// Moves letters by somebody's decision, except those that a running job has in flight.
+    /// Archiving remembers the state that it found. Gives how many moved.
+    pub fn decide(&self, ids: &[LetterId], from: &[State], to: State) -> Result<u64> {
+        self.write(|_| {
+            let from =
+                from.iter().filter(|state| **state != to).fold(0_i64, |bits, state| bits | 1 << code(*state));
+            let change = (
+                "(1 << state) & ?3 AND NOT (state = ?4 AND coalesce(job, 0) IN rarray(?5))",
+                "archived_from = iif(?6 = ?7, state, NULL), state = ?6",
+            );
+            let parameters: [&dyn ToSql; 5] = [
+                &from,
+                &code(State::InDoubt),
+                &array(self.running_jobs()?),
+                &code(to),
+                &code(State::Archived),
+            ];
+            self.shift_and_save(ids, change, &parameters, |_| to)
+        })
+    }
+
+    /// Returns archived letters to the state that they had. Gives how many moved.
+    pub fn unarchive(&self, ids: &[LetterId]) -> Result<u64> {
+        let change = ("state = ?3", "state = coalesce(archived_from, 0), archived_from = NULL");
+        self.write(|_| self.shift_and_save(ids, change, &[&code(State::Archived)], |before| before))
+    }
+
+    fn shift_and_save(
+        &self,
+        ids: &[LetterId],
+        change: (&str, &str),
+        parameters: &[&dyn ToSql],
+        to: impl Fn(State) -> State,
+    ) -> Result<u64> {
+        let mut tallies = Tallies::default();
+        let moved = self.shift(&mut tallies, ids, change, parameters, to)?;
+        tallies.save(self)?;
+        Ok(moved.len() as u64)
+    }
+
+    /// Applies `assignments` to those of `ids` that meet `condition`; both number their parameters from 3.
+    /// `to` gives the state that results, from the one that a letter was archived from.
+    fn shift(
+        &self,
+        tallies: &mut Tallies,
+        ids: &[LetterId],
+        (condition, assignments): (&str, &str),
+        parameters: &[&dyn ToSql],
+        to: impl Fn(State) -> State,
+    ) -> Result<Vec<LetterId>> {
+        let (run, list) = (unbroken_run(ids), id_array(ids));
+        let (among, bounds): (_, [&dyn ToSql; 2]) = match &run {
+            _ if ids.is_empty() => return Ok(Vec::new()),
+            Some([first, last]) => ("id BETWEEN ?1 AND ?2", [first, last]),
+            None => ("id IN rarray(?1) AND ?2", [&list, &true]),
+        };
+        let all = |count| params_from_iter(bounds.iter().chain(parameters).take(count));
+        let query = format!(
+            "SELECT id, fingerprint, state, died_at, coalesce(archived_from, 0) FROM letters WHERE {among} AND {condition}"
+        );
+        let mut select = self.db.prepare_cached(&query)?;
+        let needed = select.parameter_count();
+        let moved = select.query_map(all(needed), |row| {
+            let (id, fingerprint) = (LetterId(row.get(0)?), row.get(1)?);
+            tallies.remove(fingerprint, state_at(row, 2)?);
+            tallies.add(fingerprint, to(state_at(row, 4)?), id, row.get(3)?);
+            Ok(id)
+        });
+        let moved = moved?.collect::<rusqlite::Result<_>>()?;
+        self.execute(
+            &format!("UPDATE letters SET {assignments} WHERE {among} AND {condition}"),
+            all(usize::MAX),
+        )?;
+        Ok(moved)
+    }
+}
