@@ -1,0 +1,365 @@
+//! Publishing with confirms, so that each letter gets an outcome of its own.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use foldhash::HashMap;
+use lazaret_amqp::{
+    Channel, Closed, Connection, Content, Error as Failure, Event, Field, Property, Request, Table,
+};
+use lazaret_core::marks::EarlierLife;
+use lazaret_core::replay::{Outgoing, Skip};
+use lazaret_core::{LetterId, Message, Result, Uid};
+use lazaret_topology::OWN_PREFIX;
+
+use super::figures::SETTINGS_FRESH_FOR;
+use super::router::{Router, Way};
+use super::{FRESH_FOR, Rabbit};
+use crate::{Courier, Errand, Outcome, Route};
+
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(60);
+/// No broker's `max_message_size` is below this.
+const SURELY_ACCEPTED: usize = 4096;
+
+type Outcomes = Vec<(LetterId, Outcome)>;
+
+struct Queued {
+    id: LetterId,
+    target: Arc<str>,
+    way: Way,
+    letter: Outgoing,
+}
+
+struct Unconfirmed {
+    id: LetterId,
+    uid: Uid,
+    returned: bool,
+}
+
+/// What is known of one target on the present connection.
+#[derive(Default)]
+struct Target {
+    name: Arc<str>,
+    /// One bit for each way that has worked.
+    proven: u8,
+    exchange: Option<String>,
+}
+
+struct Session {
+    connection: Connection,
+    channel: Option<Channel>,
+    /// By delivery tag from `first_tag` on. Confirms can come out of order, which leaves holes.
+    unconfirmed: VecDeque<Option<Unconfirmed>>,
+    first_tag: u64,
+    /// The letter that is out alone. A refusal closes the channel without saying which publish it
+    /// was about, so whatever may be refused goes by itself.
+    trial: Option<Queued>,
+    last_answer: Instant,
+    blocked: Option<String>,
+}
+
+pub(super) struct Publisher {
+    rabbit: Rabbit,
+    router: Router,
+    session: Option<Session>,
+    queued: VecDeque<Queued>,
+    targets: HashMap<Arc<str>, Target>,
+    largest_accepted: usize,
+}
+
+impl Publisher {
+    pub(super) async fn new(rabbit: Rabbit, errand: Errand) -> Result<Self> {
+        let (endpoint, management) = (&rabbit.link.endpoint, &rabbit.management);
+        let is_impersonator = management.user == endpoint.user && management.has_tag("impersonator");
+        let router = Router {
+            topology: rabbit.snapshot(FRESH_FOR).await?.topology.clone(),
+            errand,
+            user: Some(if endpoint.external { management.user.clone() } else { endpoint.user.clone() })
+                .filter(|_| !is_impersonator),
+            max_properties: rabbit.link.max_properties,
+            may_use_default: true,
+            known: HashMap::default(),
+        };
+        Ok(Self {
+            rabbit,
+            router,
+            session: None,
+            queued: VecDeque::new(),
+            targets: HashMap::default(),
+            largest_accepted: SURELY_ACCEPTED,
+        })
+    }
+
+    async fn publish_queued(
+        &mut self,
+        session: &mut Session,
+        outcomes: &mut Outcomes,
+    ) -> Result<(), Failure> {
+        while session.trial.is_none()
+            && let Some(next) = self.queued.front()
+        {
+            let target = self.targets.entry(next.target.clone()).or_default();
+            let is_trial = target.proven >> next.way as u8 & 1 == 0
+                || next.letter.message.body.len() > self.largest_accepted;
+            if is_trial && !session.unconfirmed.is_empty() {
+                break;
+            }
+            let channel = session.channel().await?;
+            if next.way == Way::Temporary && target.exchange.is_none() {
+                match session.declare_exchange(channel, &next.target).await {
+                    Ok(name) => target.exchange = Some(name),
+                    Err(Failure::ChannelClosed(closed)) => {
+                        let reason = format!(
+                            "it needs a temporary exchange, which the broker refused: {}",
+                            closed.text
+                        );
+                        outcomes.push((next.id, Outcome::Refused(reason.into())));
+                        (_, session.channel) = (self.queued.pop_front(), None);
+                        continue;
+                    }
+                    Err(failure) => return Err(failure),
+                }
+            }
+            let Some(next) = self.queued.pop_front() else { break };
+            match content(&next, target.exchange.as_deref())
+                .and_then(|content| session.connection.publish(channel, &content))
+            {
+                Ok(()) => {
+                    if session.unconfirmed.is_empty() {
+                        session.last_answer = Instant::now();
+                    }
+                    session.unconfirmed.push_back(Some(Unconfirmed {
+                        id: next.id,
+                        uid: next.letter.uid,
+                        returned: false,
+                    }));
+                    session.trial = is_trial.then_some(next);
+                }
+                Err(failure) => outcomes.push((next.id, Outcome::Refused(failure.to_string().into()))),
+            }
+        }
+        session.connection.flush();
+        Ok(())
+    }
+
+    async fn exchange(
+        &mut self,
+        session: &mut Session,
+        patience: Duration,
+        outcomes: &mut Outcomes,
+    ) -> Result<(), Failure> {
+        self.publish_queued(session, outcomes).await?;
+        let mut event = tokio::time::timeout(patience, session.connection.event()).await.ok().transpose()?;
+        while let Some(next) = event {
+            session.last_answer = Instant::now();
+            self.on_event(session, next, outcomes);
+            event = session.connection.buffered_event()?;
+        }
+        if !session.unconfirmed.is_empty()
+            && session.blocked.is_none()
+            && session.last_answer.elapsed() > CONFIRM_TIMEOUT
+        {
+            return Err(Failure::Silent(CONFIRM_TIMEOUT.as_secs()));
+        }
+        Ok(())
+    }
+
+    fn on_event(&mut self, session: &mut Session, event: Event, outcomes: &mut Outcomes) {
+        match event {
+            Event::Confirm { tag, multiple, accepted } => {
+                session.confirm(tag, multiple, accepted, outcomes);
+                if let Some(trial) = session.trial.take() {
+                    self.largest_accepted = self.largest_accepted.max(trial.letter.message.body.len());
+                    self.targets.entry(trial.target).or_default().proven |= 1 << trial.way as u8;
+                }
+            }
+            // A return has no delivery tag, but it has our id, and it comes before its confirm.
+            Event::Returned(content) => {
+                let uid = EarlierLife::of(&Message::from(content).view()).map(|life| life.uid);
+                let sent = session.unconfirmed.iter_mut().flatten().find(|sent| Some(sent.uid) == uid);
+                sent.into_iter().for_each(|sent| sent.returned = true);
+            }
+            Event::ChannelClosed(_, closed) => self.on_channel_closed(session, closed, outcomes),
+            Event::Blocked(reason) => session.blocked = Some(reason),
+            Event::Unblocked => session.blocked = None,
+            Event::Delivery(_) | Event::ConsumerCancelled => {}
+        }
+    }
+
+    fn on_channel_closed(&mut self, session: &mut Session, closed: Closed, outcomes: &mut Outcomes) {
+        session.channel = None;
+        let Some(trial) = session.trial.take() else {
+            self.targets.values_mut().for_each(|target| target.proven = 0);
+            return session.give_up(outcomes);
+        };
+        session.unconfirmed.clear();
+        let by_default = matches!(trial.way, Way::ByName | Way::Bcc);
+        if !(by_default && closed.code == Closed::ACCESS_REFUSED) {
+            return outcomes.push((
+                trial.id,
+                Outcome::Refused(format!("the broker refused it: {}", closed.text).into()),
+            ));
+        }
+        self.router.may_use_default = false;
+        for Queued { id, target, letter, .. } in [trial].into_iter().chain(std::mem::take(&mut self.queued)) {
+            outcomes
+                .extend(self.enqueue(id, &target, letter).err().map(|reason| (id, Outcome::Refused(reason))));
+        }
+    }
+}
+
+fn content(Queued { target, way, letter, .. }: &Queued, temporary: Option<&str>) -> Result<Content, Failure> {
+    let Message { exchange, routing_key, body, .. } = letter.message.clone();
+    let (exchange, routing_key) = match way {
+        Way::ByName => (Bytes::new(), Bytes::copy_from_slice(target.as_bytes())),
+        Way::Bcc => (Bytes::new(), routing_key),
+        Way::Temporary => (Bytes::copy_from_slice(temporary.unwrap_or_default().as_bytes()), routing_key),
+        Way::Original => (exchange, routing_key),
+    };
+    let mut headers = Cow::Borrowed(&letter.headers);
+    if *way == Way::Bcc {
+        headers.to_mut().array("BCC", [Field { tag: b'S', data: target.as_bytes() }]);
+    }
+    let properties =
+        letter.message.view().properties.with(Property::Headers, headers.as_table().0).encode()?.into();
+    Ok(Content { exchange, routing_key, properties, body })
+}
+
+impl Session {
+    async fn channel(&mut self) -> Result<Channel, Failure> {
+        if let Some(open) = self.channel {
+            return Ok(open);
+        }
+        let channel = self.connection.open_channel().await?;
+        self.connection.call(channel, Request::SelectConfirms).await?;
+        self.first_tag = 1;
+        Ok(*self.channel.insert(channel))
+    }
+
+    async fn declare_exchange(&mut self, channel: Channel, queue: &str) -> Result<String, Failure> {
+        let name = &format!("{OWN_PREFIX}replay.{:016x}", fastrand::u64(..));
+        let declare = Request::DeclareExchange {
+            name,
+            kind: "fanout",
+            durable: false,
+            auto_delete: true,
+            arguments: Table::default(),
+        };
+        self.connection.call(channel, declare).await?;
+        let bound = self.connection.call(channel, Request::Bind { queue, exchange: name, key: b"" }).await;
+        if let Err(Failure::ChannelClosed(_)) = bound {
+            self.delete_exchange(name).await?;
+        }
+        bound.map(|_| name.clone())
+    }
+
+    async fn delete_exchange(&mut self, name: &str) -> Result<(), Failure> {
+        let channel = self.connection.open_channel().await?;
+        self.connection.call(channel, Request::DeleteExchange { name }).await?;
+        self.connection.close_channel(channel).await
+    }
+
+    fn confirm(&mut self, tag: u64, multiple: bool, accepted: bool, outcomes: &mut Outcomes) {
+        let end = (tag.saturating_add(1).saturating_sub(self.first_tag) as usize).min(self.unconfirmed.len());
+        let start = if multiple { 0 } else { end.saturating_sub(1) };
+        for sent in self.unconfirmed.range_mut(start..end).filter_map(Option::take) {
+            let outcome = match (accepted, sent.returned) {
+                (true, false) => Outcome::Confirmed,
+                (true, true) => Outcome::Refused("the broker could not route it: its queue is gone".into()),
+                (false, _) => {
+                    Outcome::Refused("the broker refused it, as it does when the queue is full".into())
+                }
+            };
+            outcomes.push((sent.id, outcome));
+        }
+        while self.unconfirmed.pop_front_if(|sent| sent.is_none()).is_some() {
+            self.first_tag += 1;
+        }
+    }
+
+    fn give_up(&mut self, outcomes: &mut Outcomes) {
+        outcomes.extend(self.unconfirmed.drain(..).flatten().map(|sent| (sent.id, Outcome::Unknown)));
+    }
+}
+
+#[async_trait]
+impl Courier for Publisher {
+    fn route(&mut self, target: &str, letter: &Outgoing) -> Result<Arc<Route>, Skip> {
+        self.router.choose(target, letter).map(|(_, route)| route)
+    }
+
+    fn enqueue(&mut self, id: LetterId, target: &str, letter: Outgoing) -> Result<(), Skip> {
+        let (way, _) = self.router.choose(target, &letter)?;
+        let target = match self.targets.get(target) {
+            Some(known) => known.name.clone(),
+            None => self
+                .targets
+                .entry(target.into())
+                .or_insert_with_key(|name| Target { name: name.clone(), ..Target::default() })
+                .name
+                .clone(),
+        };
+        self.queued.push_back(Queued { id, target, way, letter });
+        Ok(())
+    }
+
+    async fn drive(&mut self, patience: Duration, outcomes: &mut Outcomes) -> Result<()> {
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => {
+                self.targets.values_mut().for_each(|target| (target.proven, target.exchange) = (0, None));
+                let connection = self.rabbit.link.open("replay").await?;
+                Session {
+                    connection,
+                    channel: None,
+                    unconfirmed: VecDeque::new(),
+                    first_tag: 1,
+                    trial: None,
+                    last_answer: Instant::now(),
+                    blocked: None,
+                }
+            }
+        };
+        if let Err(failure) = self.exchange(&mut session, patience, outcomes).await {
+            session.give_up(outcomes);
+            return Err(self.rabbit.link.explain()(failure));
+        }
+        self.session = Some(session);
+        Ok(())
+    }
+
+    async fn refresh(&mut self, now: bool) -> Result<()> {
+        let topology =
+            self.rabbit.snapshot(if now { FRESH_FOR } else { SETTINGS_FRESH_FOR }).await?.topology.clone();
+        if !Arc::ptr_eq(&topology, &self.router.topology) {
+            self.router.topology = topology;
+            self.router.known.clear();
+        }
+        Ok(())
+    }
+
+    fn abandon(&mut self, outcomes: &mut Outcomes) {
+        outcomes.extend(self.queued.drain(..).map(|queued| (queued.id, Outcome::NotSent)));
+        self.session
+            .take_if(|session| !session.unconfirmed.is_empty())
+            .into_iter()
+            .for_each(|mut session| session.give_up(outcomes));
+    }
+
+    fn blocked(&self) -> Option<&str> {
+        self.session.as_ref()?.blocked.as_deref()
+    }
+
+    async fn close(self: Box<Self>) {
+        let Some(mut session) = self.session.filter(|session| session.blocked.is_none()) else { return };
+        for name in self.targets.values().filter_map(|target| target.exchange.as_ref()) {
+            // It holds nothing, and goes by itself when the broker restarts.
+            let _ = session.delete_exchange(name).await;
+        }
+        session.connection.close().await;
+    }
+}

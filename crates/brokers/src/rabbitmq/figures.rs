@@ -1,0 +1,143 @@
+//! Depths and rates. What must be current comes from AMQP, and the rest from the statistics.
+
+use std::time::Duration;
+
+use lazaret_core::replay::Activity;
+use lazaret_core::{Error, Result};
+use lazaret_topology::{OWN_PREFIX, Overflow, Queue, QueueKind, Role};
+use serde_json::json;
+
+use super::link::Live;
+use super::protection::is_protected;
+use super::safety::{Reach, discard_warnings, limit_risk};
+use super::{FRESH_FOR, Rabbit};
+use crate::{QueueReport, Room};
+
+/// In a larger vhost only dead-letter queues are asked for their current depth.
+const MOST_LIVE_DEPTHS: usize = 1000;
+pub(super) const SETTINGS_FRESH_FOR: Duration = Duration::from_secs(20);
+
+impl Rabbit {
+    pub(super) async fn report_queues(&self) -> Result<Vec<QueueReport>> {
+        let snapshot = self.snapshot(FRESH_FOR).await?;
+        let topology = &snapshot.topology;
+        let lock_prefix = format!("{OWN_PREFIX}lock.");
+        let queues: Vec<_> =
+            topology.queues().filter(|queue| !queue.name.starts_with(&lock_prefix)).collect();
+        // A passive declare counts as use, and would keep alive a queue that is due to expire.
+        let is_asked = |queue: &Queue| {
+            !queue.exclusive
+                && queue.kind != QueueKind::Stream
+                && (queue.role == Role::DeadLetter
+                    || (queues.len() <= MOST_LIVE_DEPTHS && queue.settings.expires.is_none()))
+        };
+        let asked: Vec<_> =
+            queues.iter().filter(|queue| is_asked(queue)).map(|queue| queue.name.as_str()).collect();
+        let mut answers = self.link.inspect_all(&asked).await?.into_iter();
+        let reach = Reach::new(topology);
+        let report = |queue: &&Queue| {
+            let statistics = snapshot.statistics.get(&queue.name).cloned().unwrap_or_default();
+            let live = is_asked(queue).then(|| answers.next()).flatten().and_then(Live::counts);
+            let held =
+                |consumers| if consumers > 0 { statistics.messages_unacknowledged.unwrap_or(0) } else { 0 };
+            let reported = statistics.reported_limit().flatten();
+            let limit = [queue.settings.delivery_limit, reported]
+                .into_iter()
+                .flatten()
+                .find(|limit| !reach.is_safe(Some(*limit)));
+            let risk = match (limit, queue.kind) {
+                (_, QueueKind::Unknown) => Some("Lazaret does not know its type".into()),
+                (Some(limit), _) => Some(limit_risk(queue, limit, topology)),
+                (None, _) => None,
+            };
+            QueueReport {
+                name: queue.name.clone(),
+                vhost: self.link.endpoint.vhost.clone(),
+                kind: json!(queue.kind).as_str().unwrap_or_default().into(),
+                role: queue.role,
+                depth: live.map(|(ready, consumers)| ready + held(consumers)).or(statistics.messages),
+                consumers: live
+                    .map(|(_, consumers)| consumers)
+                    .or(statistics.messages.map(|_| queue.consumers)),
+                delivery_limit: queue.settings.delivery_limit,
+                protected: is_protected(queue),
+                safe_to_read: risk.is_none(),
+                risk,
+                warnings: if queue.role == Role::DeadLetter {
+                    discard_warnings(&queue.settings)
+                } else {
+                    Vec::new()
+                },
+            }
+        };
+        Ok(queues.iter().map(report).collect())
+    }
+
+    pub(super) async fn measure_room(&self, name: &str) -> Result<Option<Room>> {
+        let live = self.link.inspect(name).await?;
+        let snapshot =
+            self.snapshot(if live == Live::Missing { Duration::ZERO } else { SETTINGS_FRESH_FOR }).await?;
+        let Some(queue) = snapshot.topology.queue(name) else { return Ok(None) };
+        if live == Live::Missing {
+            return Err(Error::unavailable(format!("queue {name} does not answer; its node may be down")));
+        }
+        let settings = &queue.settings;
+        let statistics = match settings.max_length.or(settings.max_bytes).is_some() || live == Live::Hidden {
+            true => self.management.statistics(name).await?,
+            false => Default::default(),
+        };
+        let (ready, consumers) =
+            live.counts().unwrap_or((statistics.messages_ready.unwrap_or(0), queue.consumers));
+        // Others publish to a queue that is in use, and its consumers may return what they hold.
+        let usable = |limit: u64| {
+            if consumers > 0 && settings.overflow == Overflow::DropHead { limit - limit / 5 } else { limit }
+        };
+        let held = statistics.messages_unacknowledged.filter(|_| consumers > 0).unwrap_or(0);
+        let ready_bytes = match ready {
+            0 => Some(0),
+            _ => statistics.message_bytes_ready.filter(|_| statistics.messages_ready >= Some(ready)),
+        };
+        let is_stale = (settings.max_bytes.is_some() && ready_bytes.is_none())
+            || (settings.max_length.is_some() && live == Live::Hidden);
+        Ok(Some(Room {
+            ready,
+            consumers,
+            letters: settings
+                .max_length
+                .map(|limit| usable(limit).saturating_sub(ready + held.min(usable(limit) / 2)))
+                .map(|room| if is_stale { 0 } else { room }),
+            bytes: settings.max_bytes.map(|limit| usable(limit).saturating_sub(ready_bytes.unwrap_or(limit))),
+            is_stale,
+        }))
+    }
+
+    pub(super) async fn measure_activity(&self, name: &str, waits: &[String]) -> Result<Option<Activity>> {
+        if !self.management.has_statistics {
+            return Ok(None);
+        }
+        let statistics = self.management.statistics(name).await?;
+        let queues: Vec<&str> = [name].into_iter().chain(waits.iter().map(String::as_str)).collect();
+        let live: Vec<_> = self
+            .link
+            .inspect_all(&queues)
+            .await?
+            .into_iter()
+            .map(|live| live.counts().unwrap_or_default())
+            .collect();
+        let ((ready, consumers), waiting) =
+            live.split_first().map_or(((0, 0), &[][..]), |(own, waiting)| (*own, waiting));
+        let counter = |name: &str| statistics.message_stats[name].as_u64().unwrap_or(0);
+        Ok(Some(Activity {
+            backlog: ready
+                + statistics.messages.unwrap_or(0).saturating_sub(statistics.messages_ready.unwrap_or(0)),
+            retrying: waiting.iter().map(|(ready, _)| ready).sum(),
+            consumers,
+            completed: counter("ack") + counter("deliver_no_ack") + counter("get_no_ack"),
+            delivered: counter("deliver_get"),
+            redelivered: counter("redeliver"),
+            redeliveries_per_second: statistics.message_stats["redeliver_details"]["rate"]
+                .as_f64()
+                .unwrap_or(0.0),
+        }))
+    }
+}

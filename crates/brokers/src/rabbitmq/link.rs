@@ -1,0 +1,142 @@
+//! AMQP connections to the broker, and their failures in words.
+
+use lazaret_amqp::{Channel, Closed, Connection, Endpoint, Error as Failure, Reply, Request, Server};
+use lazaret_core::{Error, Result};
+use tokio::sync::Mutex;
+
+/// Passive declares sent before the first answer is read.
+const PIPELINE: usize = 200;
+
+/// What a passive declare tells. Unlike the management API's figures, it is current.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Live {
+    Counts {
+        ready: u64,
+        consumers: u64,
+    },
+    Missing,
+    /// For lack of rights, or because another connection owns the queue.
+    Hidden,
+}
+
+impl Live {
+    pub(super) fn counts(self) -> Option<(u64, u64)> {
+        match self {
+            Self::Counts { ready, consumers } => Some((ready, consumers)),
+            _ => None,
+        }
+    }
+}
+
+pub(super) struct Link {
+    pub(super) endpoint: Endpoint,
+    pub(super) server: Server,
+    pub(super) max_properties: usize,
+    /// Only for questions. It never publishes, so no alarm can block it.
+    control: Mutex<Option<(Connection, Option<Channel>)>>,
+}
+
+impl Link {
+    pub(super) async fn connect(endpoint: Endpoint) -> Result<Self> {
+        let connection =
+            Connection::open(&endpoint, "lazaret").await.map_err(|failure| explain(&endpoint, failure))?;
+        let (server, max_properties) = (connection.server().clone(), connection.max_properties());
+        Ok(Self { endpoint, server, max_properties, control: Mutex::new(Some((connection, None))) })
+    }
+
+    pub(super) async fn open(&self, purpose: &str) -> Result<Connection> {
+        Connection::open(&self.endpoint, &format!("lazaret {purpose}")).await.map_err(self.explain())
+    }
+
+    pub(super) fn explain(&self) -> impl Fn(Failure) -> Error {
+        |failure| explain(&self.endpoint, failure)
+    }
+
+    pub(super) async fn inspect(&self, queue: &str) -> Result<Live> {
+        Ok(self.inspect_all(&[queue]).await?.pop().unwrap_or(Live::Hidden))
+    }
+
+    pub(super) async fn inspect_all(&self, queues: &[&str]) -> Result<Vec<Live>> {
+        let mut control = self.control.lock().await;
+        // Taken out while in use, so that a call that is dropped halfway leaves no answers behind.
+        if let Some((mut connection, mut channel)) = control.take()
+            && let Ok(found) = inspect_on(&mut connection, &mut channel, queues).await
+        {
+            *control = Some((connection, channel));
+            return Ok(found);
+        }
+        let (mut connection, mut channel) = (self.open("").await?, None);
+        let found = inspect_on(&mut connection, &mut channel, queues).await.map_err(self.explain())?;
+        *control = Some((connection, channel));
+        Ok(found)
+    }
+
+    pub(super) async fn close(&self) {
+        if let Some((mut connection, _)) = self.control.lock().await.take() {
+            connection.close().await;
+        }
+    }
+}
+
+pub(super) async fn inspect_on(
+    connection: &mut Connection,
+    channel: &mut Option<Channel>,
+    queues: &[&str],
+) -> Result<Vec<Live>, Failure> {
+    let mut found = Vec::with_capacity(queues.len());
+    while found.len() < queues.len() {
+        let open = match *channel {
+            Some(open) => open,
+            None => *channel.insert(connection.open_channel().await?),
+        };
+        let asked = queues[found.len()..].iter().take(PIPELINE);
+        asked.clone().try_for_each(|name| connection.send(open, Request::InspectQueue { name }))?;
+        for _ in asked {
+            match connection.reply(open).await {
+                Ok(Reply::Queue { ready, consumers }) => {
+                    found.push(Live::Counts { ready: ready.into(), consumers: consumers.into() })
+                }
+                Ok(_) => found.push(Live::Hidden),
+                // A refusal closes the channel, and the broker ignores the questions after it.
+                Err(Failure::ChannelClosed(closed)) => {
+                    found.push(if closed.code == Closed::NOT_FOUND { Live::Missing } else { Live::Hidden });
+                    *channel = None;
+                    break;
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn explain(endpoint: &Endpoint, failure: Failure) -> Error {
+    let Endpoint { user, vhost, .. } = endpoint;
+    let address = endpoint.address();
+    Error::unavailable(match &failure {
+        Failure::Unreachable(_) => {
+            format!("{failure}; check the host and port in --broker, and that the broker is up")
+        }
+        Failure::Login if endpoint.external => {
+            format!(
+                "{address} refused the login by certificate; check that a user has the certificate's name"
+            )
+        }
+        Failure::Login => format!(
+            "{address} refused the login of user {user}; check the user name and password in --broker"
+        ),
+        Failure::Tls(_) => format!(
+            "{failure}; check that the port takes TLS, and the cacertfile, certfile and keyfile options"
+        ),
+        Failure::ConnectionClosed(closed) if closed.code == Closed::NOT_ALLOWED => {
+            format!(
+                "cannot open vhost {vhost} ({}); check its name in --broker, where a / is written %2F",
+                closed.text
+            )
+        }
+        Failure::ChannelClosed(closed) if closed.code == Closed::ACCESS_REFUSED => {
+            return Error::refused(format!("{}; ask an administrator for that right", closed.text));
+        }
+        _ => format!("{failure} ({address})"),
+    })
+}

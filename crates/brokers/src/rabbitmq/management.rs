@@ -1,0 +1,318 @@
+//! The management API. Nothing here needs more than the `management` tag, except writing policies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use lazaret_amqp::{Endpoint, Node, Secret};
+use lazaret_core::{Error, Result};
+use lazaret_topology::{Behaviour, Definitions, QueueSpec, Topology};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::{Client, Method, StatusCode, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+/// The most that the API allows.
+const PAGE_SIZE: &str = "500";
+const QUEUE_COLUMNS: &str = "name,vhost,type,arguments,exclusive,consumers,policy,operator_policy,messages,\
+    messages_ready,messages_unacknowledged,messages_dlx,message_bytes,message_bytes_ready,delivery_limit,\
+    effective_policy_definition,message_stats";
+
+/// A queue's statistics. They lag by some seconds, and are absent until the queue first reports.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Statistics {
+    pub(super) messages: Option<u64>,
+    pub(super) messages_ready: Option<u64>,
+    pub(super) messages_unacknowledged: Option<u64>,
+    pub(super) messages_dlx: Option<u64>,
+    pub(super) message_bytes: Option<u64>,
+    pub(super) message_bytes_ready: Option<u64>,
+    /// A number or `"unlimited"`.
+    pub(super) delivery_limit: Value,
+    pub(super) effective_policy_definition: Value,
+    pub(super) message_stats: Value,
+}
+
+pub(super) struct Snapshot {
+    pub(super) topology: Arc<Topology>,
+    pub(super) statistics: HashMap<String, Statistics>,
+}
+
+pub(super) struct Management {
+    client: Client,
+    /// Tried in order, without their logins.
+    bases: Vec<Url>,
+    pub(super) user: String,
+    password: Secret,
+    vhost: String,
+    tags: Vec<String>,
+    pub(super) has_statistics: bool,
+}
+
+fn parse<T: DeserializeOwned>(value: Value) -> Result<T> {
+    serde_json::from_value(value).map_err(|cause| {
+        Error::unavailable(format!("the management API gave an answer that Lazaret cannot read: {cause}"))
+    })
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+fn parse_base(text: &str) -> Result<Url> {
+    let text = text.trim();
+    let url = Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
+    url.ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
+        Error::input("the management URL cannot be read; write it as http://host:15672, with / ? # in a password percent-encoded")
+    })
+}
+
+impl Management {
+    /// Checks that it is the API of the cluster called `cluster_name`.
+    pub(super) async fn connect(endpoint: &Endpoint, urls: Option<&str>, cluster_name: &str) -> Result<Self> {
+        let (scheme, port) = if endpoint.secure { ("https", 15671) } else { ("http", 15672) };
+        let usual = |node: &Node| parse_base(&format!("{scheme}://{}", Node { port, ..node.clone() }));
+        let mut bases: Vec<Url> = match urls {
+            // A comma in a password is no separator.
+            Some(urls) => urls.replace(",http", "\nhttp").lines().map(parse_base).collect::<Result<_>>()?,
+            None => endpoint.nodes.iter().map(usual).collect::<Result<_>>()?,
+        };
+        let (mut user, mut password) = (endpoint.user.clone(), endpoint.password.clone());
+        for base in &mut bases {
+            let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            if !base.username().is_empty() {
+                (user, password) =
+                    (decode(base.username()), Secret(decode(base.password().unwrap_or_default())));
+            }
+            let _ = (base.set_username(""), base.set_password(None));
+            // People paste the address of a page of the UI, or of the API itself.
+            let path = base.path().trim_end_matches('/').trim_end_matches("/api").to_owned();
+            base.set_path(&path);
+            base.set_fragment(None);
+            base.set_query(None);
+        }
+        let secure = bases.iter().any(|base| base.scheme() == "https");
+        let client = Client::builder()
+            .tls_backend_preconfigured(
+                endpoint.tls.client_config(secure).map_err(|cause| Error::input(cause.to_string()))?,
+            )
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(5))
+            .read_timeout(Duration::from_secs(60))
+            .build()
+            .map_err(|cause| Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&cause))))?;
+        let mut management = Self {
+            client,
+            bases,
+            user,
+            password,
+            vhost: endpoint.vhost.clone(),
+            tags: Vec::new(),
+            has_statistics: true,
+        };
+        management.identify(cluster_name).await?;
+        Ok(management)
+    }
+
+    async fn identify(&mut self, cluster_name: &str) -> Result<()> {
+        let columns = [("columns", "cluster_name,disable_stats")];
+        let (who, overview) =
+            tokio::try_join!(self.get(&["whoami"], &[]), self.get(&["overview"], &columns))?;
+        let (who, overview) = (who.unwrap_or_default(), overview.unwrap_or_default());
+        match overview["cluster_name"].as_str() {
+            Some(name) if name == cluster_name => {}
+            Some(name) => {
+                return Err(Error::input(format!(
+                    "the management API at {} belongs to {name}, but the broker is {cluster_name}; give its own with --management",
+                    self.address()
+                )));
+            }
+            None => return Err(self.not_the_api()),
+        }
+        self.has_statistics = overview["disable_stats"] != true;
+        self.tags = serde_json::from_value(who["tags"].clone()).unwrap_or_default();
+        Ok(())
+    }
+
+    fn address(&self) -> String {
+        self.bases.iter().map(|base| base.as_str().trim_end_matches('/')).collect::<Vec<_>>().join(", ")
+    }
+
+    fn not_the_api(&self) -> Error {
+        Error::unavailable(format!(
+            "what answers at {} is not RabbitMQ's management API; check --management",
+            self.address()
+        ))
+    }
+
+    pub(super) fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+
+    pub(super) fn may_write_policies(&self) -> bool {
+        self.has_tag("policymaker") || self.has_tag("administrator")
+    }
+
+    /// `None` for 404. A 401 or 403 is a refusal.
+    pub(super) async fn request(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> Result<Option<Value>> {
+        let path: String =
+            path.iter().map(|part| format!("/{}", utf8_percent_encode(part, ESCAPED))).collect();
+        let mut failure = String::new();
+        for base in &self.bases {
+            let url = format!("{}/api{path}", base.as_str().trim_end_matches('/'));
+            let request = self
+                .client
+                .request(method.clone(), url)
+                .query(query)
+                .basic_auth(&self.user, Some(&self.password.0));
+            let answer = async {
+                let response =
+                    body.into_iter().fold(request, |request, body| request.json(body)).send().await?;
+                Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+            };
+            match answer.await {
+                Ok((status, bytes)) => return self.interpret(status, &bytes, &path),
+                Err(cause) => failure = root_cause(&cause),
+            }
+        }
+        Err(Error::unavailable(format!(
+            "cannot reach the management API at {}: {failure}; enable the rabbitmq_management plugin, or give its URL with --management",
+            self.address()
+        )))
+    }
+
+    fn interpret(&self, status: StatusCode, bytes: &[u8], path: &str) -> Result<Option<Value>> {
+        let answer = serde_json::from_slice::<Value>(bytes);
+        let reason = answer
+            .as_ref()
+            .ok()
+            .and_then(|answer| answer["reason"].as_str())
+            .unwrap_or("no reason given")
+            .trim();
+        let user = &self.user;
+        match status {
+            StatusCode::NOT_FOUND => Ok(None),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if self.tags.is_empty() => {
+                Err(Error::unavailable(format!(
+                    "the management API at {} refused user {user} ({reason}); check the password, and that the user has the management tag",
+                    self.address()
+                )))
+            }
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Error::refused(format!(
+                "user {user} may not use /api{path} ({reason}); ask an administrator for the right"
+            ))),
+            _ if !status.is_success() => Err(Error::unavailable(format!(
+                "the management API answered /api{path} with {status} ({reason})"
+            ))),
+            _ if bytes.is_empty() => Ok(Some(Value::Null)),
+            _ => answer.map(Some).map_err(|_| self.not_the_api()),
+        }
+    }
+
+    async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<Value>> {
+        self.request(Method::GET, path, query, None).await
+    }
+
+    /// Every item of one of the vhost's lists, page by page where the API has pages.
+    async fn list(&self, kind: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        // No URL can name a vhost called `.` or `..`, so those are picked out of the list for all vhosts.
+        let is_nameable = !matches!(self.vhost.as_str(), "." | "..");
+        let path = if is_nameable { vec![kind, &self.vhost] } else { vec![kind] };
+        let mut items = Vec::new();
+        for page in 1_u64.. {
+            let number = page.to_string();
+            let paging = [("page", number.as_str()), ("page_size", PAGE_SIZE)];
+            let paging = if ["queues", "exchanges"].contains(&kind) { &paging[..] } else { &[] };
+            let mut answer =
+                self.get(&path, &[paging, query].concat()).await?.ok_or_else(|| self.wrong_vhost())?;
+            let pages = answer["page_count"].as_u64().unwrap_or(0);
+            let listed = answer.get_mut("items").map(Value::take).unwrap_or(answer);
+            let Value::Array(listed) = listed else { return Err(self.wrong_vhost()) };
+            items.extend(listed);
+            if page >= pages {
+                break;
+            }
+        }
+        let listed = items.len();
+        items.retain(|item| item["vhost"] == *self.vhost);
+        if is_nameable && items.len() < listed { Err(self.wrong_vhost()) } else { Ok(items) }
+    }
+
+    fn wrong_vhost(&self) -> Error {
+        let Self { vhost, user, .. } = self;
+        Error::unavailable(match vhost.contains('/') {
+            true => format!(
+                "the management API does not show vhost {vhost}, which the broker has; most likely a proxy in front of it \
+                 turns %2F into /. Make the proxy pass paths unchanged, or go past it with --management"
+            ),
+            false => format!(
+                "cannot see vhost {vhost} in the management API; give user {user} a permission entry for it"
+            ),
+        })
+    }
+
+    pub(super) async fn snapshot(&self, behaviour: Behaviour) -> Result<Snapshot> {
+        let columns = [("columns", QUEUE_COLUMNS), ("enable_queue_totals", "true")];
+        let (exchanges, queues, bindings, policies, operator_policies) = tokio::try_join!(
+            self.list("exchanges", &[("disable_stats", "true")]),
+            self.list("queues", &columns),
+            self.list("bindings", &[]),
+            self.list("policies", &[]),
+            self.list("operator-policies", &[]),
+        )?;
+        // Every vhost has exchanges, but a monitoring user without rights to it is shown empty lists.
+        if exchanges.is_empty() {
+            let Self { vhost, user, .. } = self;
+            return Err(Error::refused(format!(
+                "cannot see vhost {vhost}: user {user} is shown empty lists; give it a permission entry for that vhost"
+            )));
+        }
+        let specs: Vec<QueueSpec> = queues.iter().cloned().map(parse).collect::<Result<_>>()?;
+        let statistics = specs
+            .iter()
+            .zip(queues)
+            .map(|(spec, queue)| Ok((spec.name.clone(), parse(queue)?)))
+            .collect::<Result<_>>()?;
+        let definitions = Definitions {
+            queues: specs,
+            exchanges: parse(exchanges.into())?,
+            bindings: parse(bindings.into())?,
+            policies: parse(policies.into())?,
+            operator_policies: parse(operator_policies.into())?,
+            default_queue_kind: None,
+        };
+        Ok(Snapshot { topology: Topology::new(definitions, behaviour).into(), statistics })
+    }
+
+    /// By a search of the list, since a queue's own URL fails for some legal names.
+    pub(super) async fn statistics(&self, queue: &str) -> Result<Statistics> {
+        let pattern = lazaret_topology::exact_pattern(queue);
+        // The API cannot search for a name beyond ASCII.
+        let search = [("name", if queue.is_ascii() { pattern.as_str() } else { "." }), ("use_regex", "true")];
+        let found = self
+            .list(
+                "queues",
+                &[&[("columns", QUEUE_COLUMNS), ("enable_queue_totals", "true")], &search[..]].concat(),
+            )
+            .await?;
+        found.into_iter().find(|item| item["name"] == queue).map_or_else(|| Ok(Statistics::default()), parse)
+    }
+
+    /// Writes the policy, or deletes it if there is no `body`.
+    pub(super) async fn set_policy(&self, name: &str, body: Option<&Value>) -> Result<()> {
+        let method = if body.is_some() { Method::PUT } else { Method::DELETE };
+        match self.request(method, &["policies", &self.vhost, name], &[], body).await? {
+            None if body.is_some() => Err(self.wrong_vhost()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! RabbitMQ, through AMQP 0-9-1 and the management API.
+
+mod courier;
+mod demo;
+mod figures;
+mod link;
+mod management;
+mod peek;
+mod protection;
+mod reader;
+mod router;
+mod safety;
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use lazaret_amqp::Endpoint;
+use lazaret_core::replay::Activity;
+use lazaret_core::{Error, Result, Source};
+use lazaret_topology::{Behaviour, OWN_PREFIX, Queue, Topology, Version};
+use link::Link;
+use management::{Management, Snapshot};
+pub(crate) use protection::Steps;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{
+    Broker, Change, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport, ReadPlan, Reader, Room,
+};
+
+/// One command asks for the topology several times over, and a long job must still see changes.
+const FRESH_FOR: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(crate) struct Rabbit(Arc<Shared>);
+
+pub(crate) struct Shared {
+    link: Link,
+    management: Management,
+    version: Version,
+    behaviour: Behaviour,
+    latest: Mutex<Option<(Instant, Arc<Snapshot>)>>,
+}
+
+impl Deref for Rabbit {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+/// The name of Lazaret's object of one `kind` for `queue`, within the protocol's 255 bytes.
+fn own_name(kind: &str, queue: &str) -> String {
+    // Anything else would need escaping in a URL, where a proxy may undo it.
+    let plain: String = queue
+        .chars()
+        .filter(|character| character.is_ascii_alphanumeric() || "._-".contains(*character))
+        .take(200)
+        .collect();
+    match plain == queue {
+        true => format!("{OWN_PREFIX}{kind}.{queue}"),
+        false => format!("{OWN_PREFIX}{kind}.{plain}~{:016x}", xxh3_64(queue.as_bytes())),
+    }
+}
+
+impl Rabbit {
+    pub(crate) async fn connect(endpoint: Endpoint, management: Option<&str>) -> Result<Self> {
+        let link = Link::connect(endpoint.clone()).await?;
+        let version = Version::parse(&link.server.version).ok_or_else(|| {
+            Error::refused(format!(
+                "the broker gives its version as {:?}, so Lazaret cannot tell what a read would risk; is it RabbitMQ?",
+                link.server.version
+            ))
+        })?;
+        let management = Management::connect(&endpoint, management, &link.server.cluster_name).await?;
+        Ok(Self(Arc::new(Shared {
+            link,
+            management,
+            version,
+            behaviour: Behaviour::of(version),
+            latest: Mutex::default(),
+        })))
+    }
+
+    async fn snapshot(&self, no_older_than: Duration) -> Result<Arc<Snapshot>> {
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, snapshot)) = latest().clone().filter(|(taken, _)| taken.elapsed() < no_older_than) {
+            return Ok(snapshot);
+        }
+        let snapshot = Arc::new(self.management.snapshot(self.behaviour).await?);
+        *latest() = Some((Instant::now(), snapshot.clone()));
+        Ok(snapshot)
+    }
+
+    fn find<'t>(&self, topology: &'t Topology, name: &str) -> Result<&'t Queue> {
+        topology.queue(name).ok_or_else(|| {
+            Error::input(format!(
+                "there is no queue {name} in vhost {}; `lazaret queues` lists them",
+                self.link.endpoint.vhost
+            ))
+        })
+    }
+}
+
+#[async_trait]
+impl Broker for Rabbit {
+    fn describe(&self) -> String {
+        let endpoint = &self.link.endpoint;
+        format!("RabbitMQ {} at {}, vhost {}", self.link.server.version, endpoint.address(), endpoint.vhost)
+    }
+
+    fn source(&self, queue: &str) -> Source {
+        let endpoint = &self.link.endpoint;
+        let broker = self.link.server.cluster_name.clone();
+        Source { broker, address: endpoint.address(), vhost: endpoint.vhost.clone(), queue: queue.into() }
+    }
+
+    fn caveats(&self) -> Vec<String> {
+        let unknown = format!(
+            "Lazaret does not know RabbitMQ {}, and assumes that it counts deliveries as {} does",
+            self.version, self.behaviour.since
+        );
+        let no_statistics = "the broker's statistics are turned off, so unacknowledged messages are not counted and replays cannot be verified";
+        let caveats = [
+            (!Behaviour::knows(self.version), unknown),
+            (!self.management.has_statistics, no_statistics.into()),
+        ];
+        caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat)).collect()
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueReport>> {
+        self.report_queues().await
+    }
+
+    async fn plan_read(&self, queue: &str, purpose: Purpose) -> Result<ReadPlan> {
+        self.plan_safe_read(queue, purpose).await
+    }
+
+    async fn plan_unprotect(&self, queue: &str) -> Result<Option<Change>> {
+        self.plan_removal(queue).await
+    }
+
+    async fn apply(&self, change: &Change) -> Result<()> {
+        self.carry_out(&change.steps).await
+    }
+
+    async fn peek(
+        &self,
+        plan: &ReadPlan,
+        request: PeekRequest,
+        on_message: &mut (dyn FnMut(Peeked) -> Result<bool> + Send),
+    ) -> Result<u64> {
+        self.look(plan, request, on_message).await
+    }
+
+    async fn reader(&self, plan: &ReadPlan) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(reader::QueueReader::open(self.clone(), plan).await?))
+    }
+
+    async fn courier(&self, errand: Errand) -> Result<Box<dyn Courier>> {
+        Ok(Box::new(courier::Publisher::new(self.clone(), errand).await?))
+    }
+
+    async fn depth(&self, queue: &str) -> Result<Option<u64>> {
+        Ok(self.link.inspect(queue).await?.counts().map(|(ready, _)| ready))
+    }
+
+    async fn room(&self, queue: &str) -> Result<Option<Room>> {
+        self.measure_room(queue).await
+    }
+
+    async fn activity(&self, queue: &str, waits: &[String]) -> Result<Option<Activity>> {
+        self.measure_activity(queue, waits).await
+    }
+
+    fn describe_demo(&self) -> String {
+        demo::describe()
+    }
+
+    async fn stage_demo(&self) -> Result<Demo> {
+        self.stage_incident().await
+    }
+
+    async fn close(&self) {
+        self.link.close().await;
+    }
+}

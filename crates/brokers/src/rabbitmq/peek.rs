@@ -1,0 +1,143 @@
+//! Looking at messages and giving them back, in order.
+
+use std::time::{Duration, Instant};
+
+use lazaret_amqp::{Channel, Connection, Error as Failure, Request};
+use lazaret_core::{Error, Message, Result, View, death};
+use lazaret_topology::{Budget, Counts, Fate, Queue, QueueKind, Topology};
+
+use super::protection::{is_protected, shadowed_policy};
+use super::router::MessageHeaders;
+use super::{FRESH_FOR, Rabbit};
+use crate::{PeekRequest, Peeked, ReadPlan};
+
+/// How long the messages may take to be ready again, once they have been given back.
+const BACK_WITHIN: Duration = Duration::from_secs(3);
+
+struct Look<'a> {
+    rabbit: &'a Rabbit,
+    connection: Connection,
+    topology: &'a Topology,
+    queue: &'a Queue,
+    request: PeekRequest,
+}
+
+impl Rabbit {
+    pub(super) async fn look(
+        &self,
+        plan: &ReadPlan,
+        request: PeekRequest,
+        on_message: &mut (dyn FnMut(Peeked) -> Result<bool> + Send),
+    ) -> Result<u64> {
+        let snapshot = self.snapshot(FRESH_FOR).await?;
+        let (topology, behaviour) = (&*snapshot.topology, self.behaviour);
+        let queue = self.find(topology, &plan.queue)?;
+        let protected = is_protected(queue);
+        let mut exposed = queue.clone();
+        exposed.settings = queue.settings_under(shadowed_policy(queue), &behaviour);
+        let mut look =
+            Look { rabbit: self, connection: self.link.open("peek").await?, topology, queue, request };
+
+        // Before 4.3 a first delivery shows a count that is not this queue's. A second shows the true one.
+        let mut rehearsed = 0;
+        if protected && behaviour.carried_count_shows && !behaviour.carried_count_spends {
+            look.pass(&mut |_, _| {
+                rehearsed += 1;
+                Ok(true)
+            })
+            .await?;
+        }
+        let mut show = |message: Message, counts: Counts| {
+            let exact = rehearsed > 0 || !counts.is_ambiguous(&behaviour);
+            rehearsed = u32::saturating_sub(rehearsed, 1);
+            let budget = exposed.settings.delivery_limit.map(|limit| {
+                let spent = counts.spent(&behaviour) + u64::from(behaviour.nack_counts);
+                Budget {
+                    limit,
+                    left: limit.saturating_sub(spent),
+                    exact,
+                    then: fate(topology, &exposed, &message.view()),
+                }
+            });
+            on_message(Peeked { message, budget, protected })
+        };
+        let depth = look.pass(&mut show).await;
+        look.connection.close().await;
+        depth
+    }
+}
+
+fn fate(topology: &Topology, queue: &Queue, view: &View<'_>) -> Fate {
+    let reached = topology.route_death(queue, &[&view.message.routing_key], &MessageHeaders(view.headers()));
+    // The broker drops a message rather than return it to a queue that it has died in.
+    let is_cycle = |name: &str| {
+        name == queue.name
+            || death::deaths(view)
+                .take_while(|death| death.reason != "rejected")
+                .any(|death| death.queue == name)
+    };
+    if reached.queues.iter().any(|name| !is_cycle(name)) { Fate::DeadLettered } else { Fate::Dropped }
+}
+
+impl Look<'_> {
+    /// Fetches messages, gives them all back whatever `visit` does, and returns the depth afterwards.
+    async fn pass(&mut self, visit: &mut (dyn FnMut(Message, Counts) -> Result<bool> + Send)) -> Result<u64> {
+        let (link, name) = (&self.rabbit.link, self.queue.name.as_str());
+        let channel = self.connection.open_channel().await.map_err(link.explain())?;
+        let (mut fetched, mut last_tag, mut visiting) = (0, 0, Ok(true));
+        // A quorum queue serves returned messages first, and puts newly returned ones behind those.
+        // So the order survives only if every message that was returned before is fetched too.
+        let mut may_be_returned = self.queue.kind == QueueKind::Quorum;
+        while (matches!(visiting, Ok(true)) && fetched < self.request.limit)
+            || (may_be_returned && fetched < self.request.disturbed)
+        {
+            let delivery = self
+                .connection
+                .get(channel, name)
+                .await
+                .map_err(|failure| broken(link.explain()(failure), fetched))?;
+            let Some(delivery) = delivery else { break };
+            (fetched, last_tag) = (fetched + 1, delivery.tag);
+            may_be_returned &= delivery.redelivered;
+            if matches!(visiting, Ok(true)) && fetched <= self.request.limit {
+                let message = Message::from(delivery.content);
+                let counts = death::counts(&message.view(), delivery.redelivered);
+                visiting = visit(message, counts);
+            }
+        }
+        let depth = self.give_back(channel, last_tag, fetched.into()).await?;
+        visiting.map(|_| depth)
+    }
+
+    async fn give_back(&mut self, channel: Channel, last_tag: u64, fetched: u64) -> Result<u64> {
+        let link = &self.rabbit.link;
+        let ready =
+            async || Ok::<_, Error>(link.inspect(&self.queue.name).await?.counts().unwrap_or_default());
+        let (before, consumers) = ready().await?;
+        // Where a nack counts anyway, closing the channel is better: it never moves messages to the tail.
+        let by_nack = fetched > 0 && !self.topology.behaviour.nack_counts;
+        let returned: Result<(), Failure> = match by_nack {
+            true => {
+                self.connection.send(channel, Request::Nack { tag: last_tag, multiple: true, requeue: true })
+            }
+            false => self.connection.close_channel(channel).await,
+        };
+        returned.map_err(link.explain())?;
+        self.connection.flush();
+        // A close that overtakes the nack would count as a failed delivery.
+        let deadline = Instant::now() + if consumers > 0 { BACK_WITHIN / 6 } else { BACK_WITHIN };
+        let mut depth = ready().await?.0;
+        while depth < before + fetched && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+            depth = ready().await?.0;
+        }
+        if by_nack {
+            self.connection.close_channel(channel).await.map_err(link.explain())?;
+        }
+        Ok(depth)
+    }
+}
+
+fn broken(error: Error, fetched: u32) -> Error {
+    Error { message: format!("the peek broke at message {}: {}", fetched + 1, error.message), ..error }
+}

@@ -1,0 +1,386 @@
+//! Making a dead-letter queue safe to read: lifting its delivery limit, or catching what the limit drops.
+
+use std::time::{Duration, Instant};
+
+use lazaret_amqp::{Request, Table, TableBuilder};
+use lazaret_core::text::{counted, shell_word, thousands};
+use lazaret_core::{Error, ErrorKind, Result};
+use lazaret_topology::{Arguments, NoHeaders, Policy, Queue, QueueKind, Topology, exact_pattern};
+use serde_json::{Value, json};
+
+use super::management::Statistics;
+use super::safety::{Reach, discard_warnings};
+use super::{FRESH_FOR, Rabbit, own_name};
+use crate::Change;
+
+/// A queue reports its settings every five seconds, and the API takes some more to show them.
+const CONFIRM_WITHIN: Duration = Duration::from_secs(25);
+const STATISTICS_LAG: Duration = Duration::from_secs(8);
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Clone)]
+pub(crate) enum Steps {
+    Protect { queue: String, policy: Policy, net: Option<String>, commands: Vec<String> },
+    Unprotect { queue: String },
+}
+
+impl Steps {
+    pub(super) fn net(&self) -> Option<&str> {
+        match self {
+            Self::Protect { net, .. } => net.as_deref(),
+            Self::Unprotect { .. } => None,
+        }
+    }
+}
+
+pub(super) fn is_protected(queue: &Queue) -> bool {
+    queue.policies.first().is_some_and(|policy| policy.name == own_name("protect", &queue.name))
+}
+
+/// The policy that would be in force without ours.
+pub(super) fn shadowed_policy(queue: &Queue) -> Option<&Policy> {
+    queue.policies.iter().find(|policy| policy.name != own_name("protect", &queue.name))
+}
+
+pub(super) struct Protector<'a> {
+    rabbit: &'a Rabbit,
+    pub(super) topology: &'a Topology,
+    pub(super) queue: &'a Queue,
+    pub(super) reach: Reach,
+    net_name: String,
+}
+
+impl<'a> Protector<'a> {
+    pub(super) fn new(rabbit: &'a Rabbit, topology: &'a Topology, queue: &'a Queue) -> Self {
+        Self { rabbit, topology, queue, reach: Reach::new(topology), net_name: own_name("net", &queue.name) }
+    }
+
+    /// For this queue alone. A policy replaces the one below it whole, so that one's keys are kept.
+    fn policy(&self, keys: Value) -> Policy {
+        let shadowed = shadowed_policy(self.queue);
+        let mut definition = shadowed.map(|policy| policy.definition.clone()).unwrap_or_default();
+        definition.extend(keys.as_object().cloned().unwrap_or_default());
+        Policy {
+            name: own_name("protect", &self.queue.name),
+            pattern: exact_pattern(&self.queue.name),
+            apply_to: Some("quorum_queues".into()),
+            // Well above, so that a policy added later does not take the protection away by chance.
+            priority: shadowed.map_or(0, |policy| policy.priority).max(0).saturating_add(1000),
+            definition,
+        }
+    }
+
+    fn lifting_policy(&self) -> Policy {
+        self.policy(json!({ "delivery-limit": self.topology.behaviour.lifted_limit }))
+    }
+
+    /// What holds the limit where no policy can lift it.
+    pub(super) fn pin(&self) -> Option<String> {
+        let lifted = self.queue.settings_under(Some(&self.lifting_policy()), &self.topology.behaviour);
+        (!self.reach.is_safe(lifted.delivery_limit)).then(|| match self.pinning_operator_policy() {
+            Some(policy) => format!("operator policy {} pins that limit", policy.name),
+            None => "its x-delivery-limit argument pins that limit".into(),
+        })
+    }
+
+    fn pinning_operator_policy(&self) -> Option<&Policy> {
+        let pins = |policy: &&Policy| {
+            policy
+                .definition
+                .get("delivery-limit")
+                .and_then(Value::as_u64)
+                .is_some_and(|limit| !self.reach.is_safe(Some(limit)))
+        };
+        self.queue.operator_policy.as_ref().filter(pins)
+    }
+
+    fn command(&self, verb: &str, policy: &Policy) -> String {
+        let words = [
+            &self.rabbit.link.endpoint.vhost,
+            &policy.name,
+            &policy.pattern,
+            &json!(policy.definition).to_string(),
+        ];
+        let [vhost, name, pattern, definition] = words.map(|word| shell_word(word).into_owned());
+        format!(
+            "rabbitmqctl {verb} -p {vhost} --priority {} --apply-to quorum_queues {name} {pattern} {definition}",
+            policy.priority
+        )
+    }
+
+    /// An argument cannot be changed at all, so only an operator policy has a cure.
+    pub(super) fn unpin_commands(&self) -> Vec<String> {
+        let Some(operator) =
+            self.pinning_operator_policy().filter(|_| !self.queue.arguments.contains_key("x-delivery-limit"))
+        else {
+            return Vec::new();
+        };
+        let lifting = self.lifting_policy();
+        let mut definition = operator.definition.clone();
+        definition.insert("delivery-limit".into(), self.topology.behaviour.lifted_limit.into());
+        let above = Policy { definition, priority: operator.priority.saturating_add(1), ..lifting.clone() };
+        vec![self.command("set_operator_policy", &above), self.command("set_policy", &lifting)]
+    }
+
+    fn change(&self, what: String, policy: Policy, net: Option<String>) -> Change {
+        let kept =
+            shadowed_policy(self.queue).map(|kept| format!(", with the other keys of policy {}", kept.name));
+        let summary = format!(
+            "{what}, by policy {} for this queue alone{}. It stays until `lazaret unprotect`",
+            policy.name,
+            kept.unwrap_or_default()
+        );
+        let commands = match net {
+            None => vec![self.command("set_policy", &policy)],
+            Some(_) => vec![format!("lazaret protect {} --yes", shell_word(&self.queue.name))],
+        };
+        Change { summary, steps: Steps::Protect { queue: self.queue.name.clone(), policy, net, commands } }
+    }
+
+    pub(super) fn lift(&self) -> Change {
+        let to = u64::try_from(self.topology.behaviour.lifted_limit)
+            .map_or_else(|_| "unlimited".into(), thousands);
+        let from = self.queue.settings.delivery_limit.unwrap_or_default();
+        self.change(
+            format!("Lift the delivery limit of {} from {from} to {to}", self.queue.name),
+            self.lifting_policy(),
+            None,
+        )
+    }
+
+    /// Or why there can be none.
+    pub(super) fn net(&self) -> Result<Change, String> {
+        let net = &self.net_name;
+        let keys = json!({ "dead-letter-exchange": net, "dead-letter-strategy": "at-least-once", "overflow": "reject-publish" });
+        let policy = self.policy(keys);
+        if self.queue.settings_under(Some(&policy), &self.topology.behaviour).dead_letter_exchange.as_ref()
+            != Some(net)
+        {
+            return Err("its x-dead-letter-exchange argument overrides any policy".into());
+        }
+        if let Some(loss) = discard_warnings(&self.topology.settings_of_new(net, QueueKind::Classic)).first()
+        {
+            return Err(format!("a policy would apply to the net's queue, so that {loss}"));
+        }
+        let name = &self.queue.name;
+        let replaced = self.queue.settings.dead_letter_exchange.as_ref().filter(|exchange| *exchange != net);
+        let replaced =
+            replaced.map(|exchange| format!(" instead of through exchange {exchange:?}")).unwrap_or_default();
+        let what = format!(
+            "Give {name} a safety net, as its limit cannot be lifted: it will dead-letter into a new queue, {net}{replaced}"
+        );
+        Ok(self.change(what, policy, Some(net.clone())))
+    }
+
+    pub(super) fn existing_net(&self) -> Option<String> {
+        self.topology.queue(&self.net_name).map(|net| net.name.clone())
+    }
+
+    pub(super) fn has_working_net(&self) -> bool {
+        let is_sound = self
+            .topology
+            .queue(&self.net_name)
+            .is_some_and(|net| net.kind == QueueKind::Classic && discard_warnings(&net.settings).is_empty());
+        is_sound
+            && self
+                .topology
+                .route_death(self.queue, &[b""], &NoHeaders)
+                .queues
+                .contains(self.net_name.as_str())
+    }
+
+    pub(super) fn check_rights(&self, change: &Change) -> Result<()> {
+        match &change.steps {
+            Steps::Protect { commands, .. } if !self.rabbit.management.may_write_policies() => {
+                let user = &self.rabbit.management.user;
+                let message = format!(
+                    "user {user} lacks the policymaker tag to protect it. An administrator can, with the command below"
+                );
+                Err(Error::refused(message).with_cure(commands.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Rabbit {
+    /// Waits until the queue itself reports what its configuration says, since the broker only logs a
+    /// policy that it failed to apply. `known` is a reading to try first.
+    pub(super) async fn confirm_limit(
+        &self,
+        queue: &Queue,
+        reach: Reach,
+        known: Option<Statistics>,
+    ) -> Result<()> {
+        let sets_limit = |policy: &Policy| policy.definition.contains_key("delivery-limit");
+        let by_policy = queue.policies.first().into_iter().chain(&queue.operator_policy).any(sets_limit);
+        let is_confirmed = |statistics: &Statistics| match statistics.reported_limit() {
+            Some(reported) => reach.is_safe(reported),
+            None if !by_policy => true,
+            None => {
+                let shown = statistics.effective_policy_definition["delivery-limit"].as_i64();
+                !self.behaviour.reports_limit
+                    && shown.is_some_and(|limit| reach.is_safe(limit.try_into().ok()))
+            }
+        };
+        if queue.kind != QueueKind::Quorum || known.is_some_and(|known| is_confirmed(&known)) {
+            return Ok(());
+        }
+        self.await_report(&queue.name, "its delivery limit is lifted", is_confirmed).await
+    }
+
+    async fn await_report(
+        &self,
+        queue: &str,
+        what: &str,
+        is_confirmed: impl Fn(&Statistics) -> bool,
+    ) -> Result<()> {
+        let deadline = Instant::now() + CONFIRM_WITHIN;
+        while !is_confirmed(&self.management.statistics(queue).await?) {
+            if Instant::now() > deadline {
+                let hint = if self.management.has_statistics {
+                    "see the broker's log"
+                } else {
+                    "turn the broker's statistics on"
+                };
+                return Err(Error::refused(format!(
+                    "{queue} does not confirm that {what}, so nothing was read; {hint} and try again"
+                )));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn carry_out(&self, steps: &Steps) -> Result<()> {
+        match steps {
+            Steps::Protect { queue, policy, net, commands } => {
+                let with_cure = |error: Error| {
+                    if error.kind == ErrorKind::Refused { error.with_cure(commands.clone()) } else { error }
+                };
+                if let Some(net) = net {
+                    self.declare_net(net).await.map_err(with_cure)?;
+                }
+                self.management.set_policy(&policy.name, Some(&json!(policy))).await.map_err(with_cure)?;
+                self.confirm_protection(queue, &policy.definition, net.is_some()).await
+            }
+            Steps::Unprotect { queue } => self.remove_protection(queue).await,
+        }
+    }
+
+    async fn confirm_protection(&self, name: &str, definition: &Arguments, by_net: bool) -> Result<()> {
+        let snapshot = self.snapshot(Duration::ZERO).await?;
+        let queue = self.find(&snapshot.topology, name)?;
+        let protector = Protector::new(self, &snapshot.topology, queue);
+        if !(if by_net {
+            protector.has_working_net()
+        } else {
+            protector.reach.is_safe(queue.settings.delivery_limit)
+        }) {
+            return Err(Error::refused(format!(
+                "the policies for {name} changed while it was being protected, so nothing was read; try again"
+            )));
+        }
+        if !by_net {
+            return self.confirm_limit(queue, protector.reach, None).await;
+        }
+        let key = "dead-letter-exchange";
+        self.await_report(name, "its safety net is in force", |shown| {
+            shown.effective_policy_definition.get(key) == definition.get(key)
+        })
+        .await
+    }
+
+    async fn call_all(&self, requests: &[Request<'_>]) -> Result<()> {
+        let mut connection = self.link.open("protect").await?;
+        let channel = connection.open_channel().await.map_err(self.link.explain())?;
+        for request in requests {
+            connection.call(channel, *request).await.map_err(self.link.explain())?;
+        }
+        connection.close().await;
+        Ok(())
+    }
+
+    /// A classic queue, which no policy can give a delivery limit, behind a fanout, which ignores any dead-letter key.
+    async fn declare_net(&self, name: &str) -> Result<()> {
+        let mut classic = TableBuilder::default();
+        classic.text("x-queue-type", "classic");
+        self.call_all(&[
+            Request::DeclareExchange {
+                name,
+                kind: "fanout",
+                durable: true,
+                auto_delete: false,
+                arguments: Table::default(),
+            },
+            Request::DeclareQueue { name, exclusive: false, arguments: classic.as_table() },
+            Request::Bind { queue: name, exchange: name, key: b"" },
+        ])
+        .await
+    }
+
+    pub(super) async fn plan_removal(&self, name: &str) -> Result<Option<Change>> {
+        let snapshot = self.snapshot(FRESH_FOR).await?;
+        let queue = self.find(&snapshot.topology, name)?;
+        let policy = own_name("protect", name);
+        if !queue.policies.iter().any(|own| own.name == policy) {
+            return Ok(None);
+        }
+        self.check_empty(name, false).await?;
+        let limit = queue.settings_under(shadowed_policy(queue), &self.behaviour).delivery_limit;
+        let net = snapshot
+            .topology
+            .queue(&own_name("net", name))
+            .map(|net| format!(" and the safety net {}", net.name));
+        let exposed = limit.map(|limit| {
+            format!(" Dead letters in {name} will be exposed to a delivery limit of {limit} again")
+        });
+        let summary =
+            format!("Remove policy {policy}{}.{}", net.unwrap_or_default(), exposed.unwrap_or_default());
+        Ok(Some(Change { summary, steps: Steps::Unprotect { queue: name.into() } }))
+    }
+
+    /// A passive declare counts only ready messages. Those that are held show in the statistics, which lag.
+    async fn check_empty(&self, name: &str, with_statistics: bool) -> Result<()> {
+        for queue in [name, &own_name("net", name)] {
+            let (ready, consumers) = self.link.inspect(queue).await?.counts().unwrap_or_default();
+            let statistics = if with_statistics {
+                self.management.statistics(queue).await?
+            } else {
+                Statistics::default()
+            };
+            let held = ready.max(statistics.messages.unwrap_or(0)).max(statistics.messages_dlx.unwrap_or(0));
+            if held > 0 || consumers > 0 {
+                let what = if held > 0 {
+                    format!("holds {}", counted(held, "message"))
+                } else {
+                    "has a consumer, which may hold messages".into()
+                };
+                let message = format!(
+                    "{queue} {what}, and taking the protection off could destroy them. Empty it first"
+                );
+                return Err(
+                    Error::refused(message).with_cure(vec![format!("lazaret capture {}", shell_word(name))])
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove_protection(&self, name: &str) -> Result<()> {
+        tokio::time::sleep(STATISTICS_LAG).await;
+        self.check_empty(name, true).await?;
+        self.management.set_policy(&own_name("protect", name), None).await?;
+        let net = own_name("net", name);
+        match self.link.inspect(&net).await?.counts() {
+            Some((0, _)) => {
+                self.call_all(&[
+                    Request::DeleteExchange { name: &net },
+                    Request::DeleteQueue { name: &net, if_empty: true },
+                ])
+                .await
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Draining a queue, and its safety net.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use lazaret_amqp::{Channel, Closed, Connection, Delivery, Error as Failure, Event, Request, TableBuilder};
+use lazaret_core::{Error, Result};
+use lazaret_topology::QueueKind;
+
+use super::link::inspect_on;
+use super::{Rabbit, own_name};
+use crate::{Arrival, ReadPlan, Reader};
+
+const CONSUMER_TAG: &str = "lazaret";
+/// Unacknowledged messages. The bytes are what the broker must hold in memory for them.
+const WINDOW: u64 = 8000;
+const WINDOW_BYTES: u64 = 16 << 20;
+/// The first round only finds out how large the messages are.
+const FIRST_ROUND: u64 = 16;
+/// The broker takes a moment to notice that the last holder of the lock has died.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// A classic queue writes its acks some time after it applies them.
+const CLASSIC_ACK_LAG: Duration = Duration::from_secs(1);
+
+struct Round {
+    channel: Channel,
+    queue: String,
+    singly: bool,
+    expected: u64,
+    prefetch: u64,
+    /// On a fresh channel these counts are also delivery tags.
+    received: u64,
+    stored: u64,
+    acked: u64,
+}
+
+pub(super) struct QueueReader {
+    rabbit: Rabbit,
+    connection: Connection,
+    questions: Option<Channel>,
+    /// The net first, since what fell into it was at the head of the queue.
+    queues: Vec<String>,
+    has_net: bool,
+    is_classic: bool,
+    depths: Vec<u64>,
+    other_consumers: u64,
+    round: Option<Round>,
+    /// Messages and their bytes, for the mean size.
+    seen: (u64, u64),
+    stated_size: u64,
+    patience: Duration,
+    caveat: Option<String>,
+}
+
+impl QueueReader {
+    pub(super) async fn open(rabbit: Rabbit, plan: &ReadPlan) -> Result<Self> {
+        let queue = plan.topology.as_ref().and_then(|topology| topology.queue(&plan.queue));
+        let mut reader = Self {
+            connection: rabbit.link.open("capture").await?,
+            rabbit,
+            questions: None,
+            queues: plan.net.iter().chain([&plan.queue]).cloned().collect(),
+            has_net: plan.net.is_some(),
+            is_classic: plan.net.is_some() || queue.is_some_and(|queue| queue.kind == QueueKind::Classic),
+            depths: Vec::new(),
+            other_consumers: 0,
+            round: None,
+            seen: (0, 0),
+            stated_size: plan.bytes.unwrap_or(0) / plan.depth.max(1),
+            patience: Duration::from_secs(1),
+            caveat: None,
+        };
+        reader.lock(&plan.queue).await?;
+        Ok(reader)
+    }
+
+    /// An exclusive queue, which dies with this connection. An exclusive consumer is no lock on a quorum queue.
+    async fn lock(&mut self, queue: &str) -> Result<()> {
+        let name = own_name("lock", queue);
+        let mut classic = TableBuilder::default();
+        classic.text("x-queue-type", "classic");
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            let channel = self.connection.open_channel().await.map_err(self.rabbit.link.explain())?;
+            let declared = self
+                .connection
+                .call(
+                    channel,
+                    Request::DeclareQueue { name: &name, exclusive: true, arguments: classic.as_table() },
+                )
+                .await;
+            let is_held = match declared.as_ref().map_err(Failure::channel_code) {
+                Err(Some(Closed::LOCKED)) => true,
+                Err(Some(Closed::ACCESS_REFUSED)) => {
+                    self.caveat = Some(format!(
+                        "without the configure permission on {name}, another capture cannot be kept from starting"
+                    ));
+                    self.depth().await?;
+                    self.is_shared()
+                        || self.rabbit.snapshot(Duration::ZERO).await?.topology.queue(&name).is_some()
+                }
+                _ => declared
+                    .map(|_| self.questions = Some(channel))
+                    .map(|()| false)
+                    .map_err(self.rabbit.link.explain())?,
+            };
+            if !is_held {
+                return Ok(());
+            }
+            if Instant::now() > deadline {
+                return Err(Error::refused(format!(
+                    "another capture is draining {queue}, and two would split its messages between vaults. \
+                     Wait for it; the owner of queue {name} shows who it is"
+                )));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    fn accept(&mut self, delivery: Delivery, arrivals: &mut Vec<Arrival>) {
+        let from_net = self.has_net && self.round.as_ref().map(|round| &round.queue) == self.queues.first();
+        self.round.iter_mut().for_each(|round| round.received = delivery.tag);
+        let arrival =
+            Arrival { message: delivery.content.into(), redelivered: delivery.redelivered || from_net };
+        self.seen = (self.seen.0 + 1, self.seen.1 + arrival.message.size() as u64);
+        arrivals.push(arrival);
+    }
+
+    async fn receive_pushed(&mut self, arrivals: &mut Vec<Arrival>) -> Result<(), Failure> {
+        let mut event = loop {
+            match tokio::time::timeout(self.patience, self.connection.event()).await {
+                Ok(event) => break Some(event?),
+                Err(_)
+                    if self.connection.is_mid_message()
+                        || self.round.as_ref().is_some_and(Round::is_waiting_for_ack) => {}
+                Err(_) => {
+                    self.patience = (self.patience * 2).min(Duration::from_secs(16));
+                    return Ok(());
+                }
+            }
+        };
+        while let Some(next) = event {
+            match next {
+                Event::Delivery(delivery) => self.accept(delivery, arrivals),
+                Event::ChannelClosed(_, closed) => return Err(Failure::ChannelClosed(closed)),
+                Event::ConsumerCancelled => {
+                    let text = "the broker cancelled the consumer, as it does when a queue is deleted or loses its node".into();
+                    return Err(Failure::ChannelClosed(Closed { code: Closed::NOT_FOUND, text }));
+                }
+                _ => {}
+            }
+            event = self.connection.buffered_event()?;
+        }
+        Ok(())
+    }
+}
+
+impl Round {
+    fn is_waiting_for_ack(&self) -> bool {
+        self.received >= self.acked + self.prefetch
+    }
+
+    fn ack(&mut self, connection: &mut Connection, through: u64) -> Result<(), Failure> {
+        if through > self.acked {
+            connection.send(self.channel, Request::Ack { tag: through, multiple: true })?;
+            connection.flush();
+            self.acked = through;
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self, connection: &mut Connection) -> Result<(), Failure> {
+        if !self.singly {
+            connection.cancel(self.channel, CONSUMER_TAG).await?;
+        }
+        self.ack(connection, self.stored)?;
+        connection.close_channel(self.channel).await
+    }
+}
+
+#[async_trait]
+impl Reader for QueueReader {
+    async fn depth(&mut self) -> Result<u64> {
+        let names: Vec<_> = self.queues.iter().map(String::as_str).collect();
+        let found = inspect_on(&mut self.connection, &mut self.questions, &names)
+            .await
+            .map_err(self.rabbit.link.explain())?;
+        let gone = |name| Error::unavailable(format!("queue {name} is gone, or its node is down"));
+        let counts: Vec<_> = found
+            .into_iter()
+            .zip(names)
+            .map(|(live, name)| live.counts().ok_or_else(|| gone(name)))
+            .collect::<Result<_>>()?;
+        self.other_consumers = counts.iter().map(|(_, consumers)| consumers).sum();
+        self.depths = counts.into_iter().map(|(ready, _)| ready).collect();
+        Ok(self.depths.iter().sum())
+    }
+
+    fn is_shared(&self) -> bool {
+        self.other_consumers > 0
+    }
+
+    async fn begin(&mut self, most: u64, singly: bool) -> Result<u64> {
+        let Some((queue, depth)) = self.queues.iter().zip(&self.depths).find(|(_, depth)| **depth > 0) else {
+            return Ok(0);
+        };
+        let expected = most.min(*depth).min(if self.seen.0 == 0 && !singly { FIRST_ROUND } else { u64::MAX });
+        let size = (self.seen.1 / self.seen.0.max(1)).max(self.stated_size).max(1);
+        let prefetch = if singly { 1 } else { (WINDOW_BYTES / size).clamp(2, WINDOW).min(expected) };
+        let started = async {
+            let channel = self.connection.open_channel().await?;
+            if !singly {
+                self.connection.call(channel, Request::Prefetch(prefetch as u16)).await?;
+                self.connection.call(channel, Request::Consume { queue, tag: CONSUMER_TAG }).await?;
+            }
+            Ok(channel)
+        };
+        let channel = started.await.map_err(self.rabbit.link.explain())?;
+        self.round = Some(Round {
+            channel,
+            queue: queue.clone(),
+            singly,
+            expected,
+            prefetch,
+            received: 0,
+            stored: 0,
+            acked: 0,
+        });
+        Ok(expected)
+    }
+
+    async fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> Result<()> {
+        let received = match &self.round {
+            Some(round) if round.singly => match self.connection.get(round.channel, &round.queue).await {
+                Ok(delivery) => Ok(delivery.into_iter().for_each(|delivery| self.accept(delivery, arrivals))),
+                Err(failure) => Err(failure),
+            },
+            _ => self.receive_pushed(arrivals).await,
+        };
+        received.map_err(self.rabbit.link.explain())
+    }
+
+    async fn settle(&mut self, stored: u64) -> Result<()> {
+        let Some(round) = &mut self.round else { return Ok(()) };
+        round.stored = stored;
+        // Each ack lets one more message in. The last window's acks wait until the consumer is cancelled,
+        // so that the broker never hands out a message that this round will not take.
+        let through = if round.singly { stored } else { stored.min(round.expected - round.prefetch) };
+        round.ack(&mut self.connection, through).map_err(self.rabbit.link.explain())
+    }
+
+    fn applied(&self) -> u64 {
+        // Acks have no answer, but a delivery proves that the one which made room for it was applied.
+        self.round.as_ref().map_or(0, |round| round.received.saturating_sub(round.prefetch))
+    }
+
+    fn durability_lag(&self) -> Duration {
+        if self.is_classic { CLASSIC_ACK_LAG } else { Duration::ZERO }
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        let Some(round) = self.round.take() else { return Ok(()) };
+        round.finish(&mut self.connection).await.map_err(self.rabbit.link.explain())
+    }
+
+    fn window(&self) -> u64 {
+        self.round.as_ref().map_or(1, |round| round.prefetch)
+    }
+
+    fn caveat(&self) -> Option<String> {
+        self.caveat.clone()
+    }
+
+    async fn disconnect(&mut self) {
+        self.connection.close().await;
+    }
+}

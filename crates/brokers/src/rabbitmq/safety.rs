@@ -1,0 +1,212 @@
+//! What reading a queue would risk, and the plan that removes the risk.
+
+use lazaret_core::text::{byte_size, counted, shell_word};
+use lazaret_core::{Error, Result};
+use lazaret_topology::{Overflow, Queue, QueueKind, Role, Settings, Topology};
+
+use super::link::Live;
+use super::management::Statistics;
+use super::protection::Protector;
+use super::{FRESH_FOR, Rabbit};
+use crate::{Purpose, ReadPlan};
+
+/// A limit this high outlasts any number of looks that people will take.
+const OUT_OF_REACH: u64 = 1000;
+
+/// Tells a delivery limit that a read could reach from one that it could not.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Reach {
+    /// The highest count that a dead letter can bring along, where that counts.
+    carried: u64,
+}
+
+impl Reach {
+    pub(super) fn new(topology: &Topology) -> Self {
+        let feeders = topology
+            .queues()
+            .filter(|queue| queue.role != Role::DeadLetter && queue.settings.dead_letter_exchange.is_some());
+        let highest = feeders.filter_map(|queue| queue.settings.delivery_limit).max().unwrap_or(0);
+        Self { carried: if topology.behaviour.carried_count_spends { highest } else { 0 } }
+    }
+
+    pub(super) fn is_safe(self, limit: Option<u64>) -> bool {
+        limit.is_none_or(|limit| limit >= OUT_OF_REACH.max(self.carried.saturating_mul(2)))
+    }
+}
+
+impl Statistics {
+    /// The limit that the queue says it runs with, if it has said.
+    pub(super) fn reported_limit(&self) -> Option<Option<u64>> {
+        (!self.delivery_limit.is_null()).then(|| self.delivery_limit.as_u64())
+    }
+}
+
+pub(super) fn limit_risk(queue: &Queue, limit: u64, topology: &Topology) -> String {
+    let fate = if topology.catches_deaths_of(queue) { "dead-letters" } else { "drops" };
+    match topology.behaviour.carried_count_spends && queue.receives_dead_letters {
+        true => {
+            format!("its delivery limit of {limit} {fate} a message that arrives over it at the first look")
+        }
+        false if topology.behaviour.nack_counts => {
+            format!("every look counts toward its delivery limit of {limit}, which {fate} the message")
+        }
+        false => format!(
+            "a look that is cut off counts toward its delivery limit of {limit}, which {fate} the message"
+        ),
+    }
+}
+
+/// Ways in which the queue loses messages by itself, which a look can bring forward.
+pub(super) fn discard_warnings(settings: &Settings) -> Vec<String> {
+    let drops = settings.overflow == Overflow::DropHead;
+    let warnings = [
+        settings
+            .message_ttl
+            .map(|ttl| format!("its messages expire after {ttl} ms, and a read removes those that are due")),
+        settings
+            .max_length
+            .filter(|_| drops)
+            .map(|most| format!("it drops its oldest messages beyond {}", counted(most, "message"))),
+        settings
+            .max_bytes
+            .filter(|_| drops)
+            .map(|most| format!("it drops its oldest messages beyond {}", byte_size(most))),
+        settings
+            .expires
+            .map(|unused| format!("it is deleted, with its messages, after {unused} ms without use")),
+    ];
+    warnings.into_iter().flatten().collect()
+}
+
+fn check_role(queue: &Queue, purpose: Purpose) -> Result<()> {
+    let name = &queue.name;
+    let force = matches!(purpose, Purpose::Peek { force: true } | Purpose::Capture { force: true, .. });
+    Err(Error::refused(match queue.role {
+        Role::Stream => {
+            format!("{name} is a stream, which holds no dead letters and which reading does not empty")
+        }
+        _ if queue.kind == QueueKind::Unknown => format!(
+            "{name} is of a type that Lazaret does not know, so it cannot tell what a read would risk"
+        ),
+        Role::DeadLetter => return Ok(()),
+        _ if force => return Ok(()),
+        role if purpose == Purpose::Protect => format!(
+            "{name} is a {role} queue; without its delivery limit, a failing message would loop for ever"
+        ),
+        Role::Wait => format!(
+            "{name} is a wait queue: its messages are on their way back to work. Pass --force to read it all the same"
+        ),
+        Role::Work => format!(
+            "{name} is a work queue: reading it keeps messages from its consumers. Pass --force to read it all the same"
+        ),
+    }))
+}
+
+impl Rabbit {
+    pub(super) async fn plan_safe_read(&self, name: &str, purpose: Purpose) -> Result<ReadPlan> {
+        let snapshot = self.snapshot(FRESH_FOR).await?;
+        let topology = &snapshot.topology;
+        let queue = self.find(topology, name)?;
+        check_role(queue, purpose)?;
+        let Live::Counts { ready, consumers } = self.link.inspect(name).await? else {
+            let user = &self.link.endpoint.user;
+            return Err(Error::refused(format!(
+                "user {user} may not read {name}, or another connection owns it; ask for the read permission"
+            )));
+        };
+        let statistics = snapshot.statistics.get(name).cloned().unwrap_or_default();
+        let protector = Protector::new(self, topology, queue);
+        let net = protector.existing_net();
+        let in_net = match &net {
+            Some(net) => self.link.inspect(net).await?.counts().map_or(0, |(ready, _)| ready),
+            None => 0,
+        };
+        let mut plan = ReadPlan {
+            queue: name.into(),
+            role: queue.role,
+            depth: ready + in_net,
+            bytes: statistics.message_bytes.filter(|_| statistics.messages == Some(ready)),
+            change: None,
+            net,
+            at_risk: false,
+            warnings: discard_warnings(&queue.settings),
+            topology: Some(topology.clone()),
+        };
+        if consumers > 0 {
+            plan.warnings.push(format!(
+                "it has {}, and what they hold cannot be read",
+                counted(consumers, "consumer")
+            ));
+        }
+        if let Some(held @ 1..) = statistics.messages_unacknowledged.filter(|_| consumers == 0) {
+            plan.warnings.push(format!(
+                "a moment ago another reader held {}, which are not counted here",
+                counted(held, "message")
+            ));
+        }
+        let made_safe =
+            match queue.settings.delivery_limit.filter(|limit| !protector.reach.is_safe(Some(*limit))) {
+                Some(limit) => remove_risk(&mut plan, &protector, limit, purpose),
+                None => self.confirm_limit(queue, protector.reach, Some(statistics)).await,
+            };
+        match (made_safe, purpose) {
+            (Ok(()), _) => {}
+            (Err(refusal), Purpose::Capture { accept_risk: true, .. }) => {
+                plan.at_risk = true;
+                plan.warnings.push(format!(
+                    "{}. Reading one message at a time: a crash can lose that one",
+                    refusal.message
+                ));
+            }
+            (Err(refusal), Purpose::Capture { .. }) => {
+                let message = format!(
+                    "{}. Or pass --accept-risk to read one message at a time, where a crash can lose that one",
+                    refusal.message
+                );
+                return Err(Error { message, ..refusal });
+            }
+            (Err(refusal), _) => return Err(refusal),
+        }
+        Ok(plan)
+    }
+}
+
+fn remove_risk(plan: &mut ReadPlan, protector: &Protector<'_>, limit: u64, purpose: Purpose) -> Result<()> {
+    let (queue, topology) = (protector.queue, protector.topology);
+    let risk = format!("{} is not safe to read: {}", queue.name, limit_risk(queue, limit, topology));
+    let is_peek = matches!(purpose, Purpose::Peek { .. });
+    if queue.role != Role::DeadLetter {
+        if is_peek && !topology.behaviour.nack_counts && !queue.receives_dead_letters {
+            plan.warnings.push(limit_risk(queue, limit, topology));
+            return Ok(());
+        }
+        return Err(Error::refused(format!(
+            "{risk}, and a {} queue needs its limit. Read its dead-letter queue instead",
+            queue.role
+        )));
+    }
+    let change = match protector.pin() {
+        None => protector.lift(),
+        Some(pin) if is_peek => {
+            let cure = format!("lazaret capture {}", shell_word(&queue.name));
+            return Err(Error::refused(format!(
+                "{risk}, and {pin}, so no policy can lift it. A capture can read it, behind a safety net"
+            ))
+            .with_cure(vec![cure]));
+        }
+        Some(_) if protector.has_working_net() => return Ok(()),
+        Some(pin) => {
+            let no_net = |why| {
+                Error::refused(format!("{risk}; {pin}, and no safety net is possible because {why}"))
+                    .with_cure(protector.unpin_commands())
+            };
+            protector.net().map_err(no_net)?
+        }
+    };
+    protector
+        .check_rights(&change)
+        .map_err(|refusal| Error { message: format!("{risk}, and {}", refusal.message), ..refusal })?;
+    plan.net = change.steps.net().map(Into::into).or(plan.net.take());
+    plan.change = Some(change);
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Reading a queue: the plan, a look, and a drain.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lazaret_core::{Message, Result};
+use lazaret_topology::{Budget, Role, Topology};
+
+use crate::rabbitmq;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Protect,
+    /// With `force`, work and wait queues may be read too.
+    Peek {
+        force: bool,
+    },
+    /// With `accept_risk`, a queue that cannot be made safe is read one message at a time.
+    Capture {
+        force: bool,
+        accept_risk: bool,
+    },
+}
+
+/// A change to the broker's configuration.
+#[derive(Debug, Clone)]
+pub struct Change {
+    pub summary: String,
+    pub(crate) steps: rabbitmq::Steps,
+}
+
+#[derive(Debug, Clone)]
+pub struct ReadPlan {
+    pub queue: String,
+    pub role: Role,
+    /// Ready messages, those in the safety net included.
+    pub depth: u64,
+    pub bytes: Option<u64>,
+    /// To be applied before anything is read.
+    pub change: Option<Change>,
+    /// The queue that catches what a failed read would drop. It is drained too.
+    pub net: Option<String>,
+    /// A failed read can lose the one message that it holds.
+    pub at_risk: bool,
+    pub warnings: Vec<String>,
+    pub topology: Option<Arc<Topology>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct PeekRequest {
+    pub limit: u32,
+    /// How many messages earlier peeks may have moved to the front of the queue.
+    pub disturbed: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct Peeked {
+    pub message: Message,
+    /// As it is once the peek has ended. `None` where there is no limit.
+    pub budget: Option<Budget>,
+    /// The budget is what the message would have if the queue's protection were taken off.
+    pub protected: bool,
+}
+
+#[derive(Debug)]
+pub struct Arrival {
+    pub message: Message,
+    /// False only if the broker has surely never delivered it before.
+    pub redelivered: bool,
+}
+
+/// Drains a queue in rounds. A round asks for no more than it will take, so nothing is fetched in vain.
+#[async_trait]
+pub trait Reader: Send {
+    /// Messages that are waiting to be read.
+    async fn depth(&mut self) -> Result<u64>;
+
+    /// Whether another consumer may be holding messages that `depth` does not count.
+    fn is_shared(&self) -> bool;
+
+    /// Starts a round of at most `most` messages, and gives how many it expects.
+    async fn begin(&mut self, most: u64, singly: bool) -> Result<u64>;
+
+    /// Waits for messages and appends them. May be dropped while it waits, unless the round is read singly.
+    /// Appends nothing if the round has run dry.
+    async fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> Result<()>;
+
+    /// The first `stored` messages of the round are on disk, and the broker may forget them.
+    async fn settle(&mut self, stored: u64) -> Result<()>;
+
+    /// How many of the round's messages the broker has surely been told to forget.
+    fn applied(&self) -> u64;
+
+    /// How long the broker may take after that to have it on its own disk.
+    fn durability_lag(&self) -> Duration;
+
+    /// Ends the round. What was not settled goes back to the queue.
+    async fn finish(&mut self) -> Result<()>;
+
+    /// The most messages that a broken round can leave to be delivered again.
+    fn window(&self) -> u64;
+
+    /// What could not be made sure of when the reader was opened.
+    fn caveat(&self) -> Option<String>;
+
+    /// Gives up the queue's lock, and whatever is not settled.
+    async fn disconnect(&mut self);
+}

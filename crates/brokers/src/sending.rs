@@ -1,0 +1,83 @@
+//! Sending letters: the route, the room in the target, and an outcome for each.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use lazaret_core::replay::{Outgoing, Skip};
+use lazaret_core::{LetterId, Result};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Errand {
+    /// Back into a dead-letter queue, where nothing is expected to die.
+    pub restore: bool,
+    /// Through the exchange that each letter first came by, whoever else that reaches.
+    pub via_exchange: bool,
+    /// The user named the target, so one without a dead-letter route gets a warning, not a refusal.
+    pub chosen_target: bool,
+    /// Send even where a second death would not be caught.
+    pub accept_risk: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    /// In words, such as "by BCC, under the original routing key".
+    pub way: &'static str,
+    /// Queues other than the target that get a copy.
+    pub copies: Vec<String>,
+    /// The dead-letter queues that a second death would reach.
+    pub catchers: Vec<String>,
+    /// The wait queues on the way there, and how long one lap through them takes.
+    pub waits: Vec<String>,
+    pub lap: Duration,
+    pub warning: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// The broker has it, and routed it.
+    Confirmed,
+    /// It surely did not arrive.
+    Refused(Skip),
+    /// It never left.
+    NotSent,
+    /// It left, and no answer came.
+    Unknown,
+}
+
+/// How full a target is now.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Room {
+    pub ready: u64,
+    pub consumers: u64,
+    /// What more it takes before it drops or refuses. `None` is no limit.
+    pub letters: Option<u64>,
+    pub bytes: Option<u64>,
+    /// Its figures are too old to go by, so it reports no room for now.
+    pub is_stale: bool,
+}
+
+#[async_trait]
+pub trait Courier: Send {
+    /// How the letter would get to `target` and nowhere else, or why it cannot.
+    fn route(&mut self, target: &str, letter: &Outgoing) -> Result<Arc<Route>, Skip>;
+
+    /// Takes the letter on. It leaves during [`Courier::drive`].
+    fn enqueue(&mut self, id: LetterId, target: &str, letter: Outgoing) -> Result<(), Skip>;
+
+    /// Sends what it can, waits up to `patience` for answers, and appends them.
+    /// After an error, call [`Courier::abandon`]; the next `drive` connects again.
+    async fn drive(&mut self, patience: Duration, outcomes: &mut Vec<(LetterId, Outcome)>) -> Result<()>;
+
+    /// Reads the broker's routes again if they are getting old, or with `now` unless they are brand new.
+    async fn refresh(&mut self, now: bool) -> Result<()>;
+
+    /// Gives an outcome for every letter that has none yet.
+    fn abandon(&mut self, outcomes: &mut Vec<(LetterId, Outcome)>);
+
+    /// Why the broker has stopped taking messages, while it has.
+    fn blocked(&self) -> Option<&str>;
+
+    /// Removes what it made on the broker.
+    async fn close(self: Box<Self>);
+}
