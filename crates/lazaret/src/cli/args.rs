@@ -1,0 +1,206 @@
+//! The arguments that commands share. Each command's own are beside its code.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use lazaret_core::text::shell_word;
+use lazaret_core::{Error, Millis, Result, State};
+use lazaret_vault::Filter;
+
+use super::{capture, classes, edit, jobs, letters, queues, records, replay, upkeep};
+use crate::selection::Selection;
+use crate::time::{Edge, parse_moment, rfc3339};
+
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 findings, or done only in part; 2 bad usage or input; \
+    3 refused, nothing changed; 4 broker or vault unreachable or failing.";
+
+/// Keeps dead letters safe, says why they failed and replays them with care.
+#[derive(Parser)]
+#[command(name = "lazaret", version, after_help = EXIT_STATUS, max_term_width = 110)]
+pub(super) struct Arguments {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    #[command(flatten)]
+    pub(super) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(super) struct Global {
+    /// amqp[s]://user:password@host:port/vhost, or a name from the config file
+    #[arg(long, global = true, env = "LAZARET_BROKER", hide_env_values = true, value_name = "URL")]
+    pub(super) broker: Option<String>,
+    /// The management API [default: the broker's host and login, on the usual port]
+    #[arg(long, global = true, env = "LAZARET_MANAGEMENT", hide_env_values = true, value_name = "URL")]
+    pub(super) management: Option<String>,
+    /// The vault's file [default: lazaret/vault.db in your data folder]
+    #[arg(long, global = true, env = "LAZARET_VAULT", hide_env_values = true, value_name = "FILE")]
+    pub(super) vault: Option<PathBuf>,
+    /// A TOML file of settings
+    #[arg(long, global = true, env = "LAZARET_CONFIG", hide_env_values = true, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// Print JSON on standard output
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+    /// Answer yes to the plan
+    #[arg(long, short, global = true)]
+    pub(super) yes: bool,
+    /// Show the plan and stop
+    #[arg(long, global = true)]
+    pub(super) dry_run: bool,
+    /// Show the values of sensitive fields
+    #[arg(long, global = true)]
+    pub(super) unmask: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// List queues with their role, depth and what a read would risk
+    Queues(queues::ListArgs),
+    /// Show a queue's messages, their budgets and classes; removes nothing
+    Peek(queues::PeekArgs),
+    /// Make a dead-letter queue safe to read
+    Protect(queues::QueueArg),
+    /// Take the protection off an empty queue
+    Unprotect(queues::QueueArg),
+    /// Move dead letters into the vault
+    Capture(capture::CaptureArgs),
+    /// Show why letters failed, largest class first
+    Classes(classes::ListArgs),
+    /// Attach a note to a class, which its replay plan will show
+    Note(classes::NoteArgs),
+    /// Group all letters again, under the config file's rules
+    Regroup,
+    /// List letters
+    List(SelectionArgs),
+    /// Show one letter
+    Show(letters::ShowArgs),
+    /// Send letters back to work, a canary first
+    Replay(replay::ReplayArgs),
+    /// Put letters back in the queue that they were captured from
+    Restore(replay::RestoreArgs),
+    /// Make a new revision of letters; the original is kept
+    Edit(edit::EditArgs),
+    /// List, show, pause, resume or cancel jobs
+    Jobs(jobs::JobsArgs),
+    /// Decide about letters that are in doubt
+    Settle(upkeep::SettleArgs),
+    /// Set letters aside, or bring them back
+    Archive(upkeep::ArchiveArgs),
+    /// Delete letters for good, and give their disk space back
+    Prune(upkeep::PruneArgs),
+    /// Show where every letter is; verify or back up the vault
+    Vault(upkeep::VaultArgs),
+    /// Write letters as JSON Lines or CSV
+    Export(records::ExportArgs),
+    /// Read letters from an export, or from the management API's get
+    Import(records::ImportArgs),
+    /// Show who changed what, and when
+    History(records::HistoryArgs),
+    /// Enter a remark in the history, such as a deploy
+    Mark(records::MarkArgs),
+    /// Stage an incident in a vhost of its own
+    Demo,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Selection")]
+pub(super) struct SelectionArgs {
+    /// A class, by its id or the start of it
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    class: Vec<String>,
+    /// The queue in which letters failed, or `unknown`
+    #[arg(long, value_name = "QUEUE")]
+    origin: Vec<String>,
+    /// The queue that letters were captured from
+    #[arg(long, value_name = "QUEUE")]
+    queue: Vec<String>,
+    /// rejected, expired, maxlen, delivery_limit, parked, skipped or unknown
+    #[arg(long, value_delimiter = ',', value_parser = parse_reason)]
+    reason: Vec<String>,
+    /// Died at or after: 2h, yesterday, 14:00, "2027-01-02 14:00", or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_moment(text, Edge::Start))]
+    since: Option<Millis>,
+    /// Died before; a day alone includes that day
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_moment(text, Edge::End))]
+    until: Option<Millis>,
+    /// Text in the body, the headers or an id, in any case
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    search: Option<String>,
+    /// A jq condition on what `show --json` prints, such as '.body.amount > 100'
+    #[arg(long = "where", value_name = "JQ")]
+    condition: Option<String>,
+    /// A letter id or a message id
+    #[arg(long)]
+    id: Vec<String>,
+    /// captured, in_doubt, replayed, restored or archived
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<State>,
+    /// Only the first N letters, in order of capture
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Every letter that the command can apply to
+    #[arg(long)]
+    pub(super) all: bool,
+}
+
+fn parse_reason(text: &str) -> Result<String> {
+    let reason = text.trim().to_ascii_lowercase().replace(['-', ' '], "_");
+    match lazaret_core::REASONS.contains(&reason.as_str()) {
+        true => Ok(reason),
+        false => Err(Error::input(format!("the reasons are {}", lazaret_core::REASONS.join(", ")))),
+    }
+}
+
+impl SelectionArgs {
+    pub(super) fn selection(&self) -> Result<Selection> {
+        let Self { class, origin, queue, reason, since, until, search, condition, id, state, limit, all: _ } =
+            self.clone();
+        if since.zip(until).is_some_and(|(since, until)| since > until) {
+            return Err(Error::input("--since is later than --until, so nothing can match; swap them"));
+        }
+        // Brokers time a death to the second.
+        let since = since.map(|since| since - since.rem_euclid(1000));
+        let filter = Filter {
+            classes: class,
+            origins: origin,
+            queues: queue,
+            reasons: reason,
+            states: state,
+            since,
+            until,
+        };
+        Ok(Selection { filter, search, condition, ids: id, limit })
+    }
+
+    /// For commands that change letters, where selecting nothing must not mean everything.
+    pub(super) fn required(&self) -> Result<Selection> {
+        match self.describe().is_empty() {
+            true => Err(Error::input(
+                "say which letters, such as --class ID from `lazaret classes`, or pass --all",
+            )),
+            false => self.selection(),
+        }
+    }
+
+    /// As it could be typed, for the history.
+    pub(super) fn describe(&self) -> String {
+        let lists = [
+            ("class", self.class.clone()),
+            ("origin", self.origin.clone()),
+            ("queue", self.queue.clone()),
+            ("reason", self.reason.clone()),
+            ("since", self.since.map(rfc3339).into_iter().collect()),
+            ("until", self.until.map(rfc3339).into_iter().collect()),
+            ("search", self.search.iter().cloned().collect()),
+            ("where", self.condition.iter().cloned().collect()),
+            ("id", self.id.clone()),
+            ("state", self.state.iter().map(|state| state.name().into()).collect()),
+            ("limit", self.limit.iter().map(u64::to_string).collect()),
+        ];
+        let flags = lists.iter().flat_map(|(flag, values)| {
+            values.iter().map(move |value| format!("--{flag} {}", shell_word(value)))
+        });
+        flags.chain(self.all.then(|| "--all".into())).collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,122 @@
+//! `capture`.
+
+use clap::Args;
+use lazaret_brokers::ReadPlan;
+use lazaret_core::text::{byte_size, counted, thousands};
+use lazaret_core::{Error, Result};
+use lazaret_vault::JobId;
+use serde_json::json;
+
+use super::Status;
+use super::session::{Session, stop_on_signal};
+use super::terminal::{Progress, say, tell_error, warn};
+use crate::context::Context;
+use crate::ops::capture::{Capture, Report, Spec};
+
+#[derive(Args)]
+pub(super) struct CaptureArgs {
+    queue: String,
+    /// Stop after N messages
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Go on capturing what arrives, until Ctrl-C
+    #[arg(long, short)]
+    follow: bool,
+    /// Capture a work queue or a wait queue
+    #[arg(long)]
+    force: bool,
+    /// If the queue cannot be made safe, read one message at a time; a crash can lose that one
+    #[arg(long)]
+    accept_risk: bool,
+}
+
+pub(super) async fn capture(session: &Session, args: CaptureArgs) -> Result<Status> {
+    let context = session.new_or_old_context()?;
+    let CaptureArgs { queue, limit, follow, force, accept_risk } = args;
+    let broker = session.broker().await?;
+    carry_out(
+        session,
+        &context,
+        &broker,
+        Spec { source: broker.source(&queue), limit, follow, force, accept_risk },
+        None,
+    )
+    .await
+}
+
+/// The lines of a plan that say what happens to the messages.
+pub(super) fn consequences(context: &Context, plan: &ReadPlan) -> Result<Vec<String>> {
+    let vault = context.vault();
+    let protection = plan.change.iter().map(|change| format!("  First: {}.", change.summary));
+    let place = format!(
+        "  The vault becomes the only copy: {} ({} free).",
+        vault.path().display(),
+        byte_size(vault.free_space()?)
+    );
+    Ok(protection
+        .chain([place])
+        .chain(plan.warnings.iter().map(|warning| format!("  Warning: {warning}.")))
+        .collect())
+}
+
+pub(super) async fn carry_out(
+    session: &Session,
+    context: &Context,
+    broker: &std::sync::Arc<dyn lazaret_brokers::Broker>,
+    spec: Spec,
+    resume: Option<JobId>,
+) -> Result<Status> {
+    if !spec.source.is_on(&broker.source("")) {
+        return Err(Error::refused(format!(
+            "that job read vhost {} at {}; point --broker there",
+            spec.source.vhost, spec.source.address
+        )));
+    }
+    let plan = spec.plan(&**broker).await?;
+    let count = plan.depth.min(spec.limit.unwrap_or(u64::MAX));
+    let size = plan
+        .bytes
+        .filter(|_| count == plan.depth)
+        .map(|bytes| format!(" ({} of bodies)", byte_size(bytes)))
+        .unwrap_or_default();
+    let later = if spec.follow { ", and all that arrive until Ctrl-C," } else { "" };
+    let mut lines = vec![format!(
+        "Capture {}{size}{later} from {} on {}.",
+        counted(count, "message"),
+        plan.queue,
+        broker.describe()
+    )];
+    lines.extend(consequences(context, &plan)?);
+    if !session
+        .terminal
+        .approve(&lines, json!(Report { remaining: Some(plan.depth), ..Report::default() }))?
+    {
+        return Ok(Status::Done);
+    }
+    let (queue, progress) = (plan.queue.clone(), Progress::new());
+    let capture = Capture::start(context, broker, spec, plan, resume, &progress).await?;
+    let report = capture.run(&stop_on_signal(), &progress).await;
+    drop(progress);
+    session.terminal.answer(&report, || {
+        let remaining = report.remaining.map_or_else(|| "an unknown number".into(), thousands);
+        say(format!(
+            "Captured {} from {queue}; {remaining} remain there (job {}).",
+            counted(report.captured, "letter"),
+            report.job.unwrap_or_default()
+        ));
+        if report.captured > 0 {
+            say("\u{2192} lazaret classes");
+        }
+    });
+    if report.in_doubt > 0 {
+        warn(format!(
+            "{} may be second deliveries after an unclean end; see `lazaret list --state in_doubt`",
+            counted(report.in_doubt, "letter")
+        ));
+    }
+    report.error.iter().for_each(tell_error);
+    Ok(report
+        .error
+        .as_ref()
+        .map_or(Status::done_if(!report.partial), |error| Status::of(error).after_changes(report.captured)))
+}

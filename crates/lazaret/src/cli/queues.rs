@@ -1,0 +1,286 @@
+//! `queues`, `peek`, `protect`, `unprotect` and `demo`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use lazaret_brokers::{Change, Purpose, QueueReport, ReadPlan};
+use lazaret_core::Result;
+use lazaret_core::text::{counted, shell_word, shorten, thousands};
+use lazaret_topology::{Fate, Role};
+use serde_json::{Value, json};
+
+use super::Status;
+use super::session::{Session, stop_on_signal};
+use super::terminal::{Progress, say, table, tell, warn};
+use crate::ops::peek::{self, MOST_MESSAGES, Peek};
+use crate::ops::protect;
+
+#[derive(Args)]
+pub(super) struct ListArgs {
+    /// Only dead-letter queues
+    #[arg(long)]
+    dead_letters: bool,
+}
+
+#[derive(Args)]
+pub(super) struct QueueArg {
+    queue: String,
+}
+
+#[derive(Args)]
+pub(super) struct PeekArgs {
+    queue: String,
+    /// How many messages [default: 20, or up to 100000 with --output]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_MESSAGES)))]
+    limit: Option<u32>,
+    /// Write the messages to FILE in the export format, unmasked
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Read a work queue or a wait queue
+    #[arg(long)]
+    force: bool,
+}
+
+fn or_unknown(number: Option<u64>) -> String {
+    number.map_or_else(|| "unknown".into(), thousands)
+}
+
+pub(super) async fn list(session: &Session, args: ListArgs) -> Result<Status> {
+    let broker = session.broker().await?;
+    let mut queues = broker.queues().await?;
+    queues.retain(|queue| queue.role == Role::DeadLetter || !args.dead_letters);
+    queues.sort_by_key(|queue| (queue.role, std::cmp::Reverse(queue.depth)));
+    session.terminal.answer(&json!({ "queues": queues, "warnings": broker.caveats() }), || {
+        say(format!("{}: {}", broker.describe(), counted(queues.len() as u64, "queue")));
+        let row = |queue: &QueueReport| {
+            let verdict = match &queue.risk {
+                Some(risk) => format!("not safe: {risk}"),
+                None => (if queue.protected { "safe (protected)" } else { "safe" }).into(),
+            };
+            let reading =
+                [verdict].into_iter().chain(queue.warnings.iter().cloned()).collect::<Vec<_>>().join("; ");
+            [
+                queue.name.clone(),
+                queue.role.to_string(),
+                queue.kind.clone(),
+                or_unknown(queue.depth),
+                or_unknown(queue.consumers),
+                reading,
+            ]
+        };
+        table(["QUEUE", "ROLE", "TYPE", "DEPTH>", "CONSUMERS>", "A PLAIN READ IS"], queues.iter().map(row));
+        if let Some(fullest) =
+            queues.first().filter(|queue| queue.role == Role::DeadLetter && queue.depth > Some(0))
+        {
+            say(format!("\u{2192} lazaret capture {}", shell_word(&fullest.name)));
+        }
+    });
+    Ok(Status::Done)
+}
+
+/// Asks and applies. False after a dry run.
+async fn change(
+    session: &Session,
+    broker: &dyn lazaret_brokers::Broker,
+    action: &str,
+    change: &Change,
+    if_dry: Value,
+) -> Result<bool> {
+    let context = session.new_or_old_context()?;
+    let is_approved = session.terminal.approve(
+        &[format!("On {}:", broker.describe()), format!("  {}.", change.summary.trim_end_matches('.'))],
+        if_dry,
+    )?;
+    if is_approved {
+        protect::apply(&context, broker, action, change, &Progress::new()).await?;
+    }
+    Ok(is_approved)
+}
+
+pub(super) async fn protect(session: &Session, QueueArg { queue }: QueueArg) -> Result<Status> {
+    let broker = session.broker().await?;
+    let plan = broker.plan_read(&queue, Purpose::Protect).await?;
+    plan.warnings.iter().for_each(warn);
+    if let Some(needed) = &plan.change
+        && !change(session, &*broker, "protect", needed, json!({ "queue": queue, "changed": false })).await?
+    {
+        return Ok(Status::Done);
+    }
+    session.terminal.answer(
+        &json!({ "queue": queue, "changed": plan.change.is_some(), "safety_net": plan.net }),
+        || match (&plan.net, &plan.change) {
+            (Some(net), _) => say(format!("{queue} is safe to capture, with {net} as its safety net.")),
+            (None, Some(_)) => say(format!("{queue} is now safe to read.")),
+            (None, None) => say(format!("{queue} is safe to read as it is; nothing was changed.")),
+        },
+    );
+    Ok(Status::Done)
+}
+
+pub(super) async fn unprotect(session: &Session, QueueArg { queue }: QueueArg) -> Result<Status> {
+    let broker = session.broker().await?;
+    let removal = broker.plan_unprotect(&queue).await?;
+    if let Some(removal) = &removal
+        && !change(session, &*broker, "unprotect", removal, json!({ "queue": queue, "changed": false }))
+            .await?
+    {
+        return Ok(Status::Done);
+    }
+    let words = if removal.is_some() {
+        "is no longer protected"
+    } else {
+        "has no protection of Lazaret's; nothing was changed"
+    };
+    session.terminal.answer(&json!({ "queue": queue, "changed": removal.is_some() }), || {
+        say(format!("{queue} {words}."))
+    });
+    Ok(Status::Done)
+}
+
+pub(super) async fn peek(session: &Session, args: PeekArgs) -> Result<Status> {
+    let (context, broker) = (session.new_or_old_context()?, session.broker().await?);
+    let plan = broker.plan_read(&args.queue, Purpose::Peek { force: args.force }).await?;
+    let limit = args.limit.unwrap_or(if args.output.is_some() { MOST_MESSAGES } else { 20 });
+    plan.warnings.iter().for_each(warn);
+    let if_dry = json!({ "read": 0, "depth": plan.depth, "messages": [] });
+    if session.terminal.dry_run {
+        let protection = plan.change.iter().map(|change| format!("{}.", change.summary));
+        let look = format!(
+            "Read {} of {} and give them back.",
+            counted(plan.depth.min(limit.into()), "message"),
+            args.queue
+        );
+        return session
+            .terminal
+            .approve(&protection.chain([look]).collect::<Vec<_>>(), if_dry)
+            .map(|_| Status::Done);
+    }
+    let mut output = args.output.as_deref().map(|path| session.output(path)).transpose()?.flatten();
+    if let Some(needed) = &plan.change {
+        change(session, &*broker, "protect", needed, if_dry).await?;
+    }
+    let stop = stop_on_signal();
+    let request = peek::Request {
+        limit,
+        masker: &session.masker,
+        output: output.as_mut().map(|output| output as &mut (dyn Write + Send)),
+    };
+    let peek = peek::run(&context, &*broker, &plan, request, &stop).await?;
+    output.map(|output| output.finish()).transpose()?;
+
+    let read = peek.messages.len() as u64;
+    let warnings = peek_warnings(&plan, &peek);
+    let summary = |class: &lazaret_core::class::Class| {
+        class.description.summary(&class.description.claims, &session.masker)
+    };
+    let classes = peek.classes.iter().map(|(class, count)| {
+        json!({ "id": class.id, "count": count, "origin": class.description.cause.origin, "reason": class.description.cause.reason, "summary": summary(class) })
+    });
+    let classes: Vec<_> = classes.collect();
+    let messages: Vec<_> = peek.messages.iter().map(|seen| &seen.document).collect();
+    let all_warnings = [plan.warnings.clone(), warnings.clone()].concat();
+    let answer = json!({ "read": read, "depth": plan.depth, "depth_after": peek.depth_after, "messages": messages, "classes": classes, "warnings": all_warnings });
+    session.terminal.answer(&answer, || {
+        say(format!(
+            "Read {} of {} in {}, and gave them back.",
+            thousands(read),
+            counted(plan.depth, "message"),
+            args.queue
+        ));
+        if read > 0 {
+            print_peek(&peek, &classes, args.output.is_none());
+        }
+    });
+    warnings.iter().for_each(warn);
+    let wanted = args
+        .limit
+        .map_or(if args.output.is_some() { u64::MAX } else { limit.into() }, u64::from)
+        .min(plan.depth.min(peek.depth_after));
+    Ok(Status::done_if(read >= wanted))
+}
+
+fn peek_warnings(plan: &ReadPlan, peek: &Peek) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (fate, word) in [(Fate::Dropped, "dropped"), (Fate::DeadLettered, "dead-lettered")] {
+        let low = peek
+            .messages
+            .iter()
+            .filter_map(|seen| seen.budget)
+            .filter(|budget| budget.is_low() && budget.then == fate)
+            .count() as u64;
+        let condition = if peek.protected { "without the queue's protection, " } else { "" };
+        warnings.extend((low > 0).then(|| {
+            format!(
+                "{condition}{} would be {word} within three more failed deliveries",
+                counted(low, "message")
+            )
+        }));
+    }
+    warnings.extend((peek.depth_after != plan.depth).then(|| {
+        format!(
+            "the depth changed from {} to {} during the peek",
+            thousands(plan.depth),
+            thousands(peek.depth_after)
+        )
+    }));
+    warnings.extend(
+        plan.net.as_ref().map(|net| format!("the depth includes the safety net {net}, which was not read")),
+    );
+    warnings.extend(peek.is_full.then(|| {
+        "the peek ended early, as the messages are large; --output writes any number to a file".into()
+    }));
+    warnings
+}
+
+fn print_peek(peek: &Peek, classes: &[Value], with_messages: bool) {
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| if value.is_null() { "-".into() } else { value.to_string() }, String::from)
+    };
+    if with_messages {
+        let row = |seen: &peek::Seen| {
+            let field = |name: &str| shorten(&text(&seen.document[name]), 70).into_owned();
+            let budget = seen.budget.map_or_else(
+                || "no limit".into(),
+                |budget| format!("{budget}{}", if budget.is_low() { " (!)" } else { "" }),
+            );
+            [
+                field("position"),
+                field("message_id"),
+                field("class"),
+                budget,
+                field(if seen.document["body"].is_null() { "body_hex" } else { "body" }),
+            ]
+        };
+        let budget = if peek.protected { "BUDGET IF UNPROTECTED" } else { "BUDGET" };
+        table(["#>", "MESSAGE ID", "CLASS", budget, "BODY"], peek.messages.iter().map(row));
+        say("");
+    }
+    let row = |class: &Value| ["id", "count", "origin", "reason", "summary"].map(|name| text(&class[name]));
+    table(["CLASS", "SEEN>", "ORIGIN", "REASON", "WHY"], classes.iter().map(row));
+}
+
+pub(super) async fn demo(session: &Session) -> Result<Status> {
+    let (context, broker) = (session.new_or_old_context()?, session.broker().await?);
+    let plan = broker.describe_demo();
+    if session
+        .terminal
+        .approve(&[format!("On {}:", broker.describe()), format!("  {plan}.")], json!({ "staged": 0 }))?
+    {
+        tell("Staging.");
+        let demo = context
+            .recorded("demo", &plan, broker.stage_demo(), |demo| format!("{} staged", demo.staged))
+            .await?;
+        session.terminal.answer(&demo, || {
+            say(format!(
+                "{} are in {}. End the broker URL with /{}, then run `lazaret queues`.",
+                counted(demo.staged, "dead letter"),
+                demo.queue,
+                demo.vhost
+            ));
+        });
+    }
+    Ok(Status::Done)
+}

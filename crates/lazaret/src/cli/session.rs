@@ -1,0 +1,129 @@
+//! From the global options to a config, a vault and a broker.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use etcetera::BaseStrategy;
+use lazaret_brokers::Broker;
+use lazaret_core::{Error, Masker, Result};
+use lazaret_vault::Vault;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::args::Global;
+use super::terminal::{Terminal, tell, warn};
+use crate::config::Config;
+use crate::context::{Context, Stop};
+use crate::files::Output;
+
+pub(super) struct Session {
+    global: Global,
+    pub(super) terminal: Terminal,
+    pub(super) config: Arc<Config>,
+    pub(super) masker: Masker,
+    brokers: RefCell<Vec<Arc<dyn Broker>>>,
+}
+
+impl Session {
+    pub(super) fn new(global: Global, terminal: Terminal) -> Result<Self> {
+        let config = Config::load(global.config.as_deref())?;
+        let masker = if global.unmask { Masker::off() } else { config.masker.clone() };
+        Ok(Self { global, terminal, config: config.into(), masker, brokers: RefCell::default() })
+    }
+
+    fn vault_path(&self) -> Result<PathBuf> {
+        match &self.global.vault {
+            Some(url) if url.to_string_lossy().contains("://") => {
+                Err(Error::input("the vault must be a file; give --vault a path"))
+            }
+            Some(path) => Ok(path.clone()),
+            None => {
+                let folders = etcetera::choose_base_strategy()
+                    .map_err(|_| Error::input("there is no home folder for the vault; pass --vault FILE"))?;
+                Ok(folders.data_dir().join("lazaret").join("vault.db"))
+            }
+        }
+    }
+
+    /// For commands that read letters. A path that leads nowhere is more likely a slip than an empty vault.
+    pub(super) fn context(&self) -> Result<Context> {
+        self.open(if self.global.vault.is_some() { Vault::open } else { Vault::open_or_create })
+    }
+
+    pub(super) fn new_or_old_context(&self) -> Result<Context> {
+        self.open(Vault::open_or_create)
+    }
+
+    fn open(&self, open: fn(&Path) -> lazaret_vault::Result<Vault>) -> Result<Context> {
+        let [user, host] =
+            [whoami::username(), whoami::hostname()].map(|name| name.unwrap_or_else(|_| "unknown".into()));
+        let behind_sudo = std::env::var("SUDO_USER").map(|real| format!("{real} as ")).unwrap_or_default();
+        Ok(Context::new(
+            self.config.clone(),
+            format!("{behind_sudo}{user}@{host}").into(),
+            open(&self.vault_path()?)?,
+        ))
+    }
+
+    pub(super) async fn broker(&self) -> Result<Arc<dyn Broker>> {
+        self.connect(self.global.broker.as_deref(), self.global.management.as_deref()).await
+    }
+
+    pub(super) async fn connect(
+        &self,
+        broker: Option<&str>,
+        management: Option<&str>,
+    ) -> Result<Arc<dyn Broker>> {
+        let given = |value: &&str| !value.trim().is_empty();
+        let entry = self.config.broker(broker.filter(given))?;
+        let broker =
+            lazaret_brokers::connect(&entry.url, management.filter(given).or(entry.management.as_deref()))
+                .await?;
+        broker.caveats().iter().for_each(warn);
+        self.brokers.borrow_mut().push(broker.clone());
+        Ok(broker)
+    }
+
+    /// Asks before it replaces a file, and never replaces the vault. `None` after a dry run.
+    pub(super) fn output(&self, path: &Path) -> Result<Option<Output>> {
+        if let Ok(real) = path.canonicalize()
+            && let Ok(vault) = self.vault_path()?.canonicalize()
+            && ["", "-wal", "-shm"]
+                .iter()
+                .any(|ending| real.as_os_str() == &*format!("{}{ending}", vault.display()))
+        {
+            return Err(Error::refused(format!("{} is the vault; write to another file", path.display())));
+        }
+        let is_taken = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+        let plan =
+            format!("{} {}.", if is_taken { "Replace the existing file" } else { "Write" }, path.display());
+        if (is_taken || self.terminal.dry_run) && !self.terminal.approve(&[plan], serde_json::json!({}))? {
+            return Ok(None);
+        }
+        Output::create(path).map(Some)
+    }
+
+    pub(super) async fn close(self) {
+        for broker in self.brokers.take() {
+            broker.close().await;
+        }
+    }
+}
+
+/// From now on Ctrl-C, a hang-up or SIGTERM ends the operation in good order, and a second one at once.
+pub(super) fn stop_on_signal() -> Stop {
+    let stop = Stop::default();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (Ok(mut signals), stop) = (signal(kind), stop.clone()) else { continue };
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                if stop.is_requested() && kind == SignalKind::interrupt() {
+                    std::process::exit(130);
+                }
+                tell("Stopping in good order.");
+                stop.request();
+            }
+        });
+    }
+    stop
+}

@@ -1,0 +1,169 @@
+//! Everything that reaches the terminal goes through here, where it is made harmless.
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+use lazaret_core::text::printable;
+use lazaret_core::{Error, Result};
+use regex::Regex;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::args::Global;
+use crate::context::Observer;
+
+/// An error may quote a URL that was typed in the wrong place.
+fn without_passwords(text: &str) -> Cow<'_, str> {
+    static LOGIN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(://[^\s:/@]*):\S*@").ok());
+    match text.contains("://").then(|| LOGIN.as_ref()).flatten() {
+        Some(login) => login.replace_all(text, "$1:***@"),
+        None => text.into(),
+    }
+}
+
+/// One line on standard error.
+pub(super) fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(&without_passwords(line)));
+}
+
+pub(super) fn tell_lines(text: &str) {
+    text.lines().for_each(tell);
+}
+
+pub(super) fn warn(warning: impl AsRef<str>) {
+    tell(&format!("Warning: {}.", warning.as_ref()));
+}
+
+/// One line on standard output. A reader that has gone away is no error.
+pub(super) fn say(line: impl AsRef<str>) {
+    let _ = writeln!(io::stdout(), "{}", printable(line.as_ref()));
+}
+
+/// JSON escapes the controls below space, but not those above it that some terminals obey.
+pub(super) fn json_line(value: &impl Serialize) -> String {
+    let mut line = serde_json::to_string(value).unwrap_or_default();
+    if let Cow::Owned(_) = printable(&line) {
+        let escape = |character: char| match printable(character.encode_utf8(&mut [0; 4])) {
+            Cow::Owned(_) => format!("\\u{:04x}", character as u32),
+            Cow::Borrowed(plain) => plain.into(),
+        };
+        line = line.chars().map(escape).collect();
+    }
+    line + "\n"
+}
+
+/// A heading that ends in `>` aligns its column to the right. Only the last column wraps.
+pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_header(headings.map(|heading| heading.trim_end_matches('>')));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
+    let fixed: usize =
+        table.column_max_content_widths().iter().rev().skip(1).map(|width| usize::from(*width) + 2).sum();
+    if table.width().is_some_and(|width| usize::from(width) < fixed + 24) {
+        table.set_content_arrangement(ContentArrangement::Disabled);
+    }
+    for (index, (column, heading)) in table.column_iter_mut().zip(headings).enumerate() {
+        column.set_padding((0, 2));
+        if heading.ends_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        if index + 1 < N {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
+    }
+    let _ = writeln!(io::stdout(), "{}", table.trim_fmt());
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Terminal {
+    pub(super) json: bool,
+    pub(super) dry_run: bool,
+    yes: bool,
+}
+
+impl Terminal {
+    pub(super) fn new(global: &Global) -> Self {
+        Self { json: global.json, dry_run: global.dry_run, yes: global.yes }
+    }
+
+    /// Prints `value` with `--json`, and otherwise lets `for_people` print.
+    pub(super) fn answer(self, value: &impl Serialize, for_people: impl FnOnce()) {
+        if self.json { _ = io::stdout().write_all(json_line(value).as_bytes()) } else { for_people() }
+    }
+
+    /// Shows the plan and asks. False after a dry run, which answers with `if_dry` and the plan.
+    pub(super) fn approve(self, plan: &[String], if_dry: Value) -> Result<bool> {
+        if self.dry_run {
+            let answer = crate::ops::document::merged(if_dry, json!({ "dry_run": true, "plan": plan }));
+            self.answer(&answer, || {
+                plan.iter().chain([&"Dry run: nothing was changed.".into()]).for_each(say)
+            });
+            return Ok(false);
+        }
+        plan.iter().for_each(|line| tell(line));
+        if self.yes {
+            return Ok(true);
+        }
+        if !io::stdin().is_terminal() {
+            return Err(Error::refused(
+                "there is no terminal to ask on, so nothing was changed; pass --yes to go ahead",
+            ));
+        }
+        let (_, mut reply) = (write!(io::stderr(), "Go ahead? [y/N] "), String::new());
+        match io::stdin().read_line(&mut reply).map(|_| reply.trim().to_ascii_lowercase()).as_deref() {
+            Ok("y" | "yes") => Ok(true),
+            _ => Err(Error::refused("not confirmed, so nothing was changed")),
+        }
+    }
+
+    /// For what changes no broker and deletes nothing: it asks nothing, but a dry run still stops.
+    pub(super) fn approve_harmless(self, plan: String) -> Result<bool> {
+        if self.dry_run { self.approve(&[plan], json!({})) } else { Ok(true) }
+    }
+
+    pub(super) fn fail(self, error: &Error) {
+        let error = Error { message: without_passwords(&error.message).into(), ..error.clone() };
+        self.answer(&json!({ "error": error }), || {});
+        tell_error(&error);
+    }
+}
+
+pub(super) fn tell_error(error: &Error) {
+    tell(&format!("error: {}", error.message));
+    error.cure.iter().for_each(|command| tell(&format!("  {command}")));
+}
+
+/// A progress bar on standard error, if that is a terminal.
+pub(super) struct Progress(ProgressBar);
+
+impl Progress {
+    pub(super) fn new() -> Self {
+        let style = ProgressStyle::with_template("{bar:40} {human_pos} of {human_len}  {elapsed}");
+        Self(ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+    }
+}
+
+impl Observer for Progress {
+    fn progress(&self, done: u64, total: u64) {
+        if self.0.length() != Some(total) {
+            self.0.set_length(total);
+            self.0.enable_steady_tick(Duration::from_millis(250));
+        }
+        self.0.set_position(done);
+    }
+
+    fn note(&self, text: &str) {
+        self.0.suspend(|| tell(text));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

@@ -1,0 +1,11 @@
+//! Lazaret's operations, and the command line as a thin face on them.
+
+pub mod cli;
+pub mod config;
+pub mod context;
+mod files;
+mod jq;
+pub mod ops;
+mod search;
+pub mod selection;
+pub mod time;

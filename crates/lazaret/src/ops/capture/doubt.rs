@@ -1,0 +1,87 @@
+//! Second deliveries. A broker never confirms an ack, so after an unclean end it may deliver again what
+//! the vault already holds. Two real orders can be identical, so such an arrival is marked, never dropped.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use lazaret_brokers::Arrival;
+use lazaret_core::{LetterId, Result, Source, death};
+
+use crate::context::Context;
+
+/// How long a dead reader's messages may take to be back in the queue.
+const RETURN_TIME: Duration = Duration::from_millis(400);
+
+/// The unsettled letters of earlier runs, by content. Each can be the twin of one arrival.
+#[derive(Default)]
+pub(super) struct Twins {
+    unmatched: HashMap<u128, VecDeque<LetterId>>,
+    loaded_at: Option<Instant>,
+}
+
+impl Twins {
+    pub(super) async fn load(context: &Context, source: &Source) -> Result<Self> {
+        let source = source.clone();
+        let unmatched = context.with_vault(move |vault| {
+            let mut unmatched: HashMap<_, VecDeque<_>> = HashMap::default();
+            for id in vault.unsettled(&source)? {
+                for letter in vault.load_as_delivered(&[id])? {
+                    unmatched
+                        .entry(death::twin_digest(&letter.message.view(), &source.queue))
+                        .or_default()
+                        .push_back(id);
+                }
+            }
+            Ok(unmatched)
+        });
+        Ok(Self { unmatched: unmatched.await?, loaded_at: Some(Instant::now()) })
+    }
+
+    pub(super) fn claim(&mut self, arrival: &Arrival, queue: &str) -> Option<LetterId> {
+        if self.unmatched.is_empty() || !arrival.redelivered {
+            return None;
+        }
+        // The latest first: the earliest of a batch are the likeliest to have been acknowledged after all.
+        self.unmatched.get_mut(&death::twin_digest(&arrival.message.view(), queue))?.pop_back()
+    }
+
+    pub(super) fn may_still_come(&self) -> bool {
+        self.loaded_at.is_some_and(|at| at.elapsed() < RETURN_TIME)
+            && self.unmatched.values().any(|twins| !twins.is_empty())
+    }
+}
+
+struct Batch {
+    first: LetterId,
+    /// The number of messages in its round, up to its end.
+    through: u64,
+    applied_at: Option<Instant>,
+}
+
+/// This run's batches that are still recorded as unsettled, oldest first.
+#[derive(Default)]
+pub(super) struct Tail(VecDeque<Batch>);
+
+impl Tail {
+    pub(super) fn push(&mut self, first: LetterId, through: u64) {
+        self.0.push_back(Batch { first, through, applied_at: None });
+    }
+
+    /// The broker has applied the acks for the first `messages` of the present round.
+    pub(super) fn note_applied(&mut self, messages: u64) {
+        let waiting = self.0.iter_mut().rev().take_while(|batch| batch.applied_at.is_none());
+        waiting
+            .filter(|batch| batch.through <= messages)
+            .for_each(|batch| batch.applied_at = Some(Instant::now()));
+    }
+
+    /// Takes out the batches whose acks were applied at least `lag` ago, and gives their span.
+    pub(super) fn take_settled(&mut self, lag: Duration) -> Option<[LetterId; 2]> {
+        let settled =
+            self.0.iter().take_while(|batch| batch.applied_at.is_some_and(|at| at.elapsed() >= lag)).count();
+        let mut firsts = self.0.drain(..settled).map(|batch| batch.first);
+        let from = firsts.next()?;
+        Some([from, firsts.next_back().unwrap_or(from)])
+    }
+}

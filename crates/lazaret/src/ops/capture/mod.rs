@@ -1,0 +1,295 @@
+//! Moving dead letters into the vault. The vault commits before the broker gets an ack.
+
+mod doubt;
+mod round;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use doubt::{Tail, Twins};
+use lazaret_brokers::{Broker, Purpose, ReadPlan, Reader};
+use lazaret_core::class::Classifier;
+use lazaret_core::text::{counted, thousands};
+use lazaret_core::{Error, ErrorKind, Result, Source};
+use lazaret_vault::{JobId, JobState, Lease, Request};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::context::{Context, Observer, Stop};
+use crate::ops::protect;
+
+pub const KIND: &str = "capture";
+const IDLE_POLL: Duration = Duration::from_millis(100);
+/// How often a capture that follows makes sure that its queue is still safe to read.
+const RECHECK: Duration = Duration::from_secs(30);
+/// Without `follow`, rounds for what arrived after the start.
+const LATE_ROUNDS: u32 = 3;
+const MOST_DRY_ROUNDS: u32 = 3;
+const MOST_BREAKS: u32 = 3;
+const RECONNECT_FOR: Duration = Duration::from_secs(30);
+
+/// All that a capture is started, or resumed, from.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Spec {
+    pub source: Source,
+    pub limit: Option<u64>,
+    pub follow: bool,
+    pub force: bool,
+    pub accept_risk: bool,
+}
+
+impl Spec {
+    pub async fn plan(&self, broker: &dyn Broker) -> Result<ReadPlan> {
+        broker
+            .plan_read(
+                &self.source.queue,
+                Purpose::Capture { force: self.force, accept_risk: self.accept_risk },
+            )
+            .await
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    pub job: Option<JobId>,
+    pub captured: u64,
+    /// Of those, the ones that may be second deliveries.
+    pub in_doubt: u64,
+    /// `None` if the broker could not be asked.
+    pub remaining: Option<u64>,
+    /// It ended before it had done what was asked.
+    pub partial: bool,
+    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+/// The capture that is draining `source` into this vault now.
+pub fn running(context: &Context, source: &Source) -> Result<Option<JobId>> {
+    let drains_it = |spec: Spec| spec.source.queue == source.queue && spec.source.is_on(source);
+    let plans = context.vault().running_plans(KIND)?;
+    Ok(plans.into_iter().find(|(_, plan)| Spec::deserialize(plan).is_ok_and(drains_it)).map(|(job, _)| job))
+}
+
+enum Fault {
+    /// Another try may mend it.
+    Broker(Error),
+    Final(Error),
+}
+
+pub struct Capture {
+    context: Context,
+    broker: Arc<dyn Broker>,
+    spec: Spec,
+    plan: ReadPlan,
+    planned_at: Instant,
+    lease: Arc<Lease>,
+    reader: Box<dyn Reader>,
+    classifier: Classifier,
+    twins: Twins,
+    tail: Tail,
+    /// Messages still to be read one at a time after a failure, so that a bad one takes no others with it.
+    singles_left: u64,
+    request: Option<Request>,
+    report: Report,
+}
+
+impl Capture {
+    /// Takes the queue's lock, protects the queue if the plan says so, and starts or resumes the job.
+    pub async fn start(
+        context: &Context,
+        broker: &Arc<dyn Broker>,
+        spec: Spec,
+        plan: ReadPlan,
+        resume: Option<JobId>,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        if let Some(job) = running(context, &spec.source)? {
+            return Err(Error::refused(format!(
+                "job {job} is capturing {} already; see `lazaret jobs show {job}`",
+                plan.queue
+            )));
+        }
+        let reader = broker.reader(&plan).await?;
+        reader.caveat().inspect(|caveat| observer.note(&format!("Warning: {caveat}.")));
+        if let Some(change) = &plan.change {
+            protect::apply(context, &**broker, "protect", change, observer).await?;
+        }
+        let vault = context.vault();
+        vault.note_rules(context.config.rules_hash, false)?;
+        let title = format!("{} on {}", plan.queue, broker.describe());
+        let (lease, earlier) = match resume {
+            Some(job) => (
+                vault.resume_job(job, &context.actor)?,
+                Report::deserialize(vault.job(job)?.report).unwrap_or_default(),
+            ),
+            None => (vault.start_job(KIND, &title, &context.actor, &json!(spec))?, Report::default()),
+        };
+        Ok(Self {
+            context: context.clone(),
+            broker: broker.clone(),
+            report: Report {
+                job: Some(lease.job),
+                captured: earlier.captured,
+                in_doubt: earlier.in_doubt,
+                ..Report::default()
+            },
+            spec,
+            plan,
+            planned_at: Instant::now(),
+            lease: lease.into(),
+            reader,
+            classifier: Classifier::new(context.config.rules.clone()),
+            twins: Twins::default(),
+            tail: Tail::default(),
+            singles_left: 0,
+            request: None,
+        })
+    }
+
+    pub async fn run(mut self, stop: &Stop, observer: &dyn Observer) -> Report {
+        let (mut breaks, mut broke_at) = (0, u64::MAX);
+        let error = loop {
+            let error = match self.drain(stop, observer).await {
+                Ok(()) => break None,
+                Err(Fault::Final(error)) => break Some(error),
+                Err(Fault::Broker(error)) => error,
+            };
+            self.report.remaining = None;
+            breaks = if broke_at == self.report.captured { breaks + 1 } else { 1 };
+            broke_at = self.report.captured;
+            if self.plan.at_risk {
+                break Some(error);
+            }
+            observer.note(&format!("Warning: {error}. Connecting again, to read one message at a time."));
+            self.singles_left = self.singles_left.max(self.reader.window());
+            if let Err(error) = self.reconnect(breaks, stop).await {
+                break Some(error);
+            }
+            if breaks >= MOST_BREAKS {
+                self.report.remaining = self.reader.depth().await.ok();
+                break Some(Error::unavailable(format!(
+                    "the message at the head of {} breaks every read of it: {error}. It is still on the broker, with those \
+                     behind it; take it out with a client of the protocol that it was published with, then capture again",
+                    self.plan.queue
+                )));
+            }
+        };
+        self.end(error, stop).await
+    }
+
+    async fn end(mut self, error: Option<Error>, stop: &Stop) -> Report {
+        self.reader.disconnect().await;
+        let is_stopped = stop.is_requested() && !self.spec.follow && self.report.remaining != Some(0);
+        let state = match (&error, self.request) {
+            (Some(_), _) => JobState::Failed,
+            (None, Some(request)) => request.end_state(),
+            (None, None) if is_stopped => JobState::Paused,
+            (None, None) => JobState::Done,
+        };
+        (self.report.partial, self.report.error) = (state != JobState::Done, error);
+        let cause = self.report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+        let outcome = format!("{} captured, {state}{cause}", thousands(self.report.captured));
+        let (lease, report) = (self.lease, json!(self.report));
+        let ended = self.context.with_vault(move |vault| {
+            vault.end_job(&lease, state, &report, &outcome).and_then(|()| vault.form_classes())
+        });
+        self.report.error = self.report.error.or(ended.await.err());
+        self.report
+    }
+
+    /// The queue is judged afresh each time, since whatever broke the read may have changed it too.
+    async fn reconnect(&mut self, breaks: u32, stop: &Stop) -> Result<()> {
+        self.reader.disconnect().await;
+        let (deadline, mut backoff) = (Instant::now() + RECONNECT_FOR, Duration::from_millis(250) * breaks);
+        loop {
+            stop.pause(backoff).await;
+            let opened = async {
+                self.recheck().await?;
+                self.broker.reader(&self.plan).await
+            };
+            match opened.await {
+                Ok(reader) => {
+                    self.reader = reader;
+                    return Ok(());
+                }
+                Err(error) if error.kind == ErrorKind::Input || stop.is_requested() => return Err(error),
+                Err(error)
+                    if Instant::now() > deadline
+                        && !(self.spec.follow && error.kind == ErrorKind::Unavailable) =>
+                {
+                    return Err(error);
+                }
+                Err(_) => backoff = (backoff * 2).min(Duration::from_secs(4)),
+            }
+        }
+    }
+
+    async fn recheck(&mut self) -> Result<()> {
+        let plan = self.spec.plan(&*self.broker).await?;
+        if plan.change.is_some() {
+            return Err(Error::refused(format!(
+                "{} is no longer protected, so the capture has stopped; start it again",
+                plan.queue
+            )));
+        }
+        (self.plan, self.planned_at) = (plan, Instant::now());
+        Ok(())
+    }
+
+    async fn drain(&mut self, stop: &Stop, observer: &dyn Observer) -> Result<(), Fault> {
+        self.twins = Twins::load(&self.context, &self.spec.source).await.map_err(Fault::Final)?;
+        self.tail = Tail::default();
+        let (mut goal, mut late_rounds, mut dry_rounds) = (None, 0, 0);
+        loop {
+            let depth = self.reader.depth().await.map_err(Fault::Broker)?;
+            self.report.remaining = Some(depth);
+            let captured = self.report.captured;
+            let wanted = self.spec.limit.map_or(u64::MAX, |limit| limit.saturating_sub(captured));
+            observer.progress(captured, captured + depth.min(wanted));
+            late_rounds += u32::from(captured >= *goal.get_or_insert(captured + depth) && !self.spec.follow);
+            if depth == 0 && self.twins.may_still_come() {
+                stop.pause(IDLE_POLL).await;
+            } else if depth == 0 && !self.spec.follow {
+                return self.leave(!self.reader.is_shared()).await;
+            } else if wanted == 0
+                || late_rounds > LATE_ROUNDS
+                || stop.is_requested()
+                || self.request.is_some()
+            {
+                return self.leave(false).await;
+            } else if self.spec.follow && self.planned_at.elapsed() > RECHECK {
+                self.recheck().await.map_err(|error| {
+                    if error.kind == ErrorKind::Unavailable {
+                        Fault::Broker(error)
+                    } else {
+                        Fault::Final(error)
+                    }
+                })?;
+            } else if depth == 0 {
+                self.check_in(false).await?;
+                stop.pause(IDLE_POLL).await;
+            } else {
+                self.round(wanted, stop, observer).await?;
+                dry_rounds = if self.report.captured == captured { dry_rounds + 1 } else { 0 };
+                if dry_rounds >= MOST_DRY_ROUNDS && !self.spec.follow {
+                    return Err(Fault::Final(Error::unavailable(format!(
+                        "{} holds {} but delivers none; another consumer may have priority, or be its single active consumer",
+                        self.plan.queue,
+                        counted(depth, "message")
+                    ))));
+                }
+            }
+        }
+    }
+
+    /// The clean end: every ack has been given, so nothing of this run can be delivered again.
+    async fn leave(&mut self, is_emptied: bool) -> Result<(), Fault> {
+        self.check_in(true).await?;
+        let source = self.spec.source.clone();
+        self.context
+            .with_vault(move |vault| if is_emptied { vault.forget_unsettled(&source) } else { Ok(()) })
+            .await
+            .map_err(Fault::Final)
+    }
+}

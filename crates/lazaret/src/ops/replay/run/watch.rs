@@ -1,0 +1,183 @@
+//! What a run asks of the broker and the vault between batches, and what it stops for.
+
+use std::time::Duration;
+
+use lazaret_core::Result;
+use lazaret_core::text::counted;
+
+use super::Run;
+use crate::ops::replay::StoppedClass;
+use crate::ops::replay::verify::{Catchers, Ruling};
+use crate::time::spoken;
+
+/// How long a target may stay without room, while its consumers take nothing.
+const STALL: Duration = Duration::from_secs(20);
+
+impl Run<'_> {
+    /// Measures the targets that need it, and with `is_tick` judges their steps too.
+    pub(super) async fn consult(&mut self, is_tick: bool) -> Result<()> {
+        if is_tick {
+            self.courier.refresh(false).await?;
+            if let Err(error) = self.witnesses.keep_running(self.context, self.broker, self.observer).await {
+                let watched: Vec<_> =
+                    (0..self.targets.len()).filter(|index| self.targets[*index].verifier.is_some()).collect();
+                watched.into_iter().for_each(|index| self.pause_target(index, &error.message));
+            }
+        }
+        for index in 0..self.targets.len() {
+            if is_tick {
+                self.verify(index).await?;
+            }
+            self.measure(index).await?;
+        }
+        Ok(())
+    }
+
+    async fn measure(&mut self, index: usize) -> Result<()> {
+        let target = &mut self.targets[index];
+        let Some(next) = target.next().copied().filter(|next| target.allowance.needs_measuring(next)) else {
+            return Ok(());
+        };
+        let name = target.name.clone();
+        let Some(room) = self.broker.room(&name).await? else {
+            self.skip_rest(
+                index,
+                &format!("queue {name} does not exist any more; create it, or name another with --to"),
+            );
+            return Ok(());
+        };
+        target.allowance.update(room, target.out, &next);
+        match (target.allowance.is_hopeless(STALL), target.allowance.has_limit()) {
+            (true, true) => self.skip_rest(index, &format!("{name} is full, and more would push messages out or be refused; send it again when there is room")),
+            (true, false) => self.pause_target(index, &format!("its consumers have taken nothing for {}", spoken(STALL))),
+            (false, _) => {}
+        }
+        Ok(())
+    }
+
+    async fn verify(&mut self, index: usize) -> Result<()> {
+        let target = &mut self.targets[index];
+        if target.is_finished() || target.verifier.is_none() {
+            return Ok(());
+        }
+        let Some(activity) = self.broker.activity(&target.name, &target.waits).await? else {
+            self.pause_target(
+                index,
+                "the broker keeps no statistics, so there can be no evidence; --no-canary sends without it",
+            );
+            return Ok(());
+        };
+        let mut catchers = Catchers { depth: 0, captured: self.context.vault().letters_taken()? };
+        for queue in &target.catchers {
+            catchers.depth += self.broker.depth(queue).await?.unwrap_or(0);
+        }
+        // Deaths that were stored while the broker was being asked must count in this ruling.
+        self.count_second_deaths()?;
+        let target = &mut self.targets[index];
+        let is_sent = target.next().is_none() && target.out.0 == 0;
+        let Some(verifier) = &mut target.verifier else { return Ok(()) };
+        let name = target.name.clone();
+        match verifier.rule(&mut target.ramp, is_sent, &activity, catchers) {
+            Ruling::Wait | Ruling::Passed(0) => {}
+            Ruling::Passed(letters) => {
+                self.report.presumed_ok += letters;
+                self.observer.note(&format!("{name}: {} stayed alive.", counted(letters, "letter")));
+            }
+            Ruling::Isolating => self
+                .observer
+                .note(&format!("{name}: some letters loop. Trying each class alone to find which.")),
+            Ruling::Looping(classes) => {
+                let why = if classes.len() == 1 {
+                    "its letters are redelivered again and again"
+                } else {
+                    "letters of this or another class are redelivered again and again"
+                };
+                classes.into_iter().for_each(|class| self.stop_class(index, class, why));
+            }
+            Ruling::NoEvidence(why) => {
+                self.pause_target(index, &format!("nothing shows that the letters were processed: {why}"))
+            }
+        }
+        let target = &mut self.targets[index];
+        if let Some(verifier) = target.verifier.as_mut().filter(|verifier| !verifier.is_in_step())
+            && verifier.begin(&mut target.ramp, activity)
+        {
+            self.observer.note(&format!(
+                "{name}: sending {} and watching them.",
+                counted(target.ramp.released(), "letter")
+            ));
+        }
+        Ok(())
+    }
+
+    /// Second deaths are known by our own id in them, so no other dead letter stops a class.
+    pub(super) fn count_second_deaths(&mut self) -> Result<()> {
+        let deaths = self.context.vault().second_deaths(self.lease.job, self.last_death)?;
+        let Some((_, latest)) = deaths.last() else { return Ok(()) };
+        self.last_death = *latest;
+        self.report.died_again += deaths.len() as u64;
+        let dead = deaths.into_iter().map(|(earlier, _)| earlier).collect();
+        for index in 0..self.targets.len() {
+            let Some(verifier) = &mut self.targets[index].verifier else { continue };
+            let (classes, presumed) = verifier.on_deaths(&dead);
+            self.report.presumed_ok = self.report.presumed_ok.saturating_sub(presumed);
+            classes.into_iter().for_each(|class| self.stop_class(index, class, "its letters died again"));
+        }
+        Ok(())
+    }
+
+    fn hold_back(&mut self, index: usize, class: u32, why: &str) -> bool {
+        let target = &mut self.targets[index];
+        let Some(unreleased) = target.ramp.stop(class) else { return false };
+        let waiting = target.again.len();
+        target.again.retain(|letter| letter.class != class);
+        let (id, held_back) =
+            (self.classes[class as usize].id.to_string(), unreleased + (waiting - target.again.len()) as u64);
+        self.report.stopped = true;
+        self.report.stopped_classes.push(StoppedClass {
+            class: id,
+            target: target.name.clone(),
+            why: why.into(),
+            held_back,
+        });
+        true
+    }
+
+    fn stop_class(&mut self, index: usize, class: u32, why: &str) {
+        if self.hold_back(index, class, why) {
+            self.observer.note(&format!(
+                "{}: class {} has stopped, because {why}.",
+                self.targets[index].name, self.classes[class as usize].id
+            ));
+            self.stop_all_if_ordered("another class stopped");
+        }
+    }
+
+    pub(super) fn stop_all_if_ordered(&mut self, why: &str) {
+        for index in (0..self.targets.len()).filter(|_| self.options.ordered).collect::<Vec<_>>() {
+            for class in self.targets[index].ramp.classes_unsent() {
+                self.hold_back(index, class, &format!("{why}, and --ordered lets none overtake"));
+            }
+        }
+    }
+
+    fn pause_target(&mut self, index: usize, why: &str) {
+        let target = &mut self.targets[index];
+        if target.is_finished() && target.verifier.is_none() {
+            return;
+        }
+        self.observer.note(&format!("{}: paused, because {why}.", target.name));
+        (self.is_paused, target.verifier) = (true, None);
+        for class in [target.ramp.classes_in_step(), target.ramp.classes_unsent()].concat() {
+            self.hold_back(index, class, why);
+        }
+        self.stop_all_if_ordered("another target paused");
+    }
+
+    fn skip_rest(&mut self, index: usize, reason: &str) {
+        let target = &mut self.targets[index];
+        let letters = target.ramp.abandon().chain(target.again.drain(..)).count();
+        self.report.skip(reason, letters as u64);
+        self.stop_all_if_ordered("letters before them were skipped");
+    }
+}

@@ -1,0 +1,80 @@
+//! Text search over ids, headers and bodies, ignoring case.
+
+use lazaret_core::body::Decoder;
+use lazaret_core::{Error, Letter, Result, json};
+use regex::bytes::{Regex, RegexBuilder};
+use serde_json::Value;
+
+const LONGEST_NEEDLE: usize = 2000;
+
+pub(crate) struct Search {
+    exact: Regex,
+    /// Matches the stored bytes of every plain letter that holds the text, and of a few more.
+    coarse: Regex,
+}
+
+impl Search {
+    pub(crate) fn new(needle: &str) -> Result<Self> {
+        if needle.is_empty() || needle.len() > LONGEST_NEEDLE {
+            return Err(Error::input(format!("give --search between 1 and {LONGEST_NEEDLE} bytes of text")));
+        }
+        // Unicode case folding would cost the fast scan its literals, so ASCII letters fold as ASCII.
+        let literal = |character: char| match regex::escape(character.encode_utf8(&mut [0; 4])) {
+            escaped if character.is_ascii() => format!("(?-u:{escaped})"),
+            escaped => escaped,
+        };
+        let or_escaped = |character: char| match character {
+            'a'..='z' | 'A'..='Z' | '0'..='9' | '-' | '_' | '.' | ' ' | ':' => literal(character),
+            _ => format!(r#"(?:{}|(?-u:(?:\\u[0-9a-f]{{4}}){{1,2}}|\\["\\/bfnrt]))"#, literal(character)),
+        };
+        let mut coarse: String = needle.chars().map(or_escaped).collect();
+        // A number in a header is stored in binary, and this is the end of it in either wide type.
+        if let Ok(number) = needle.parse::<i64>() {
+            let width = if i16::try_from(number).is_ok() { 2 } else { 4 };
+            let bytes: String =
+                number.to_be_bytes()[8 - width..].iter().map(|byte| format!(r"\x{byte:02x}")).collect();
+            coarse = format!("{coarse}|(?-iu:{bytes})");
+        }
+        let compile = |pattern: &str| {
+            RegexBuilder::new(pattern)
+                .case_insensitive(true)
+                .build()
+                .map_err(|_| Error::input("the text to search for is too long; shorten it"))
+        };
+        Ok(Self {
+            exact: compile(&needle.chars().map(literal).collect::<String>())?,
+            coarse: compile(&coarse)?,
+        })
+    }
+
+    pub(crate) fn find_in_stored(&self, bytes: &[u8], from: usize) -> Option<usize> {
+        self.coarse.find_at(bytes, from).map(|found| found.start())
+    }
+
+    pub(crate) fn matches(&self, letter: &Letter, decoder: &Decoder) -> bool {
+        let view = letter.message.view();
+        let is_text = || str::from_utf8(view.body()).is_ok();
+        (self.exact.is_match(view.body()) && is_text())
+            || self.exact.is_match(&letter.message.routing_key)
+            || self.is_in(&json::properties(&view).into_iter().map(|(_, value)| value).collect())
+            || self.is_in(&json::headers(&view).into())
+            || {
+                let decoded = decoder.decode(&view);
+                let unpacked = lazaret_core::body::Unpacked::new(&view, lazaret_core::body::MAX_DECODED).ok();
+                self.is_in(&decoded.value)
+                    || self.exact.is_match(unpacked.as_ref().map_or(view.body(), |unpacked| &unpacked.bytes))
+            }
+    }
+
+    fn is_in(&self, value: &Value) -> bool {
+        match value {
+            Value::String(text) => self.exact.is_match(text.as_bytes()),
+            Value::Number(number) => self.exact.is_match(number.as_str().as_bytes()),
+            Value::Array(items) => items.iter().any(|item| self.is_in(item)),
+            Value::Object(map) => {
+                map.iter().any(|(name, value)| self.exact.is_match(name.as_bytes()) || self.is_in(value))
+            }
+            Value::Null | Value::Bool(_) => false,
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Which letters a command is about.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use lazaret_core::text::counted;
+use lazaret_core::{Error, Letter, LetterId, Masker, Result, State, Uid};
+use lazaret_vault::{Filter, Row, Scan, StoredClass, Vault};
+
+use crate::config::Config;
+use crate::jq::{self, Jq};
+use crate::ops::document;
+use crate::search::Search;
+
+/// The bounds of one page, and so of the memory that a command needs however much it selects.
+const PAGE_ROWS: usize = 2048;
+const PAGE_BYTES: u64 = 4 << 20;
+/// Letters that search passes over in one read of the vault.
+const SIFT_SPAN: i64 = 1 << 15;
+
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// Its classes may be given by the start of their id.
+    pub filter: Filter,
+    pub search: Option<String>,
+    /// A jq expression over [`document::describe`].
+    pub condition: Option<String>,
+    /// Letter ids or message ids.
+    pub ids: Vec<String>,
+    pub limit: Option<u64>,
+}
+
+pub fn find_class(vault: &Vault, prefix: &str) -> Result<StoredClass> {
+    let mut found = vault.find_classes(&prefix.trim().to_ascii_lowercase())?;
+    match (found.pop(), found.len()) {
+        (Some(class), 0) if !prefix.trim().is_empty() => Ok(class),
+        (Some(_), others @ 1..) => Err(Error::input(format!(
+            "{} start with {prefix:?}; give more of the id",
+            counted(others as u64 + 1, "class")
+        ))),
+        _ => Err(Error::input(format!("there is no class {prefix:?}; `lazaret classes` lists them"))),
+    }
+}
+
+/// The letters that `id` names: one by its letter id, or all that have it as their message id.
+pub fn find_letters(vault: &Vault, id: &str) -> Result<Vec<LetterId>> {
+    let by_uid = Uid::parse(id.trim()).map(|uid| vault.find_uid(uid)).transpose()?.flatten();
+    let own = vault.rows_of(by_uid.or(LetterId::parse(id.trim())).as_slice())?;
+    if let Some(row) = own.first() {
+        return Ok(vec![row.id]);
+    }
+    let mut found = Vec::new();
+    for candidate in vault.find_message_id(id)? {
+        let has_it = |letter: &Letter| letter.message.view().message_id().is_some_and(|own| own == id);
+        found.extend(vault.load(&[candidate])?.into_iter().filter(has_it).map(|letter| letter.id));
+    }
+    Ok(found)
+}
+
+impl Selection {
+    /// Applies `states` unless the user chose states or named letters.
+    #[must_use]
+    pub fn or_states(mut self, states: &[State]) -> Self {
+        if self.filter.states.is_empty() && self.ids.is_empty() {
+            self.filter.states = states.to_vec();
+        }
+        self
+    }
+
+    /// Whether the vault's tallies answer it, without a look at any letter.
+    pub fn is_by_tallies(&self) -> bool {
+        let Self { filter, search, condition, ids, .. } = self;
+        filter.since.is_none()
+            && filter.until.is_none()
+            && search.is_none()
+            && condition.is_none()
+            && ids.is_empty()
+    }
+
+    pub fn resolved_filter(&self, vault: &Vault) -> Result<Filter> {
+        let classes = self
+            .filter
+            .classes
+            .iter()
+            .map(|prefix| Ok(find_class(vault, prefix)?.id))
+            .collect::<Result<_>>()?;
+        Ok(Filter { classes, ..self.filter.clone() })
+    }
+
+    pub fn open(&self, vault: &Vault, config: &Arc<Config>) -> Result<Cursor> {
+        let named: Vec<_> = self.ids.iter().map(|id| find_letters(vault, id)).collect::<Result<_>>()?;
+        let mut cursor = Cursor::new(
+            vault,
+            config,
+            &self.resolved_filter(vault)?,
+            (!named.is_empty()).then(|| named.concat()),
+        )?;
+        cursor.left = self.limit.unwrap_or(u64::MAX);
+        cursor.condition =
+            self.condition.as_deref().map(|program| Jq::start(program, jq::Mode::Test)).transpose()?;
+        cursor.search = self.search.as_deref().map(Search::new).transpose()?;
+        cursor.searched_id = self.search.as_deref().and_then(|text| LetterId::parse(text.trim()));
+        Ok(cursor)
+    }
+}
+
+/// Pages through a selection in order of capture.
+pub struct Cursor {
+    config: Arc<Config>,
+    scan: Scan,
+    /// If only these letters can match.
+    named: Option<VecDeque<LetterId>>,
+    search: Option<Search>,
+    searched_id: Option<LetterId>,
+    condition: Option<Jq>,
+    /// They match the filter, and have yet to be tried against the search and the condition.
+    candidates: VecDeque<Row>,
+    left: u64,
+    /// How many letters the condition failed on, and the first failure.
+    failures: Option<(u64, String)>,
+}
+
+impl Cursor {
+    fn new(
+        vault: &Vault,
+        config: &Arc<Config>,
+        filter: &Filter,
+        mut named: Option<Vec<LetterId>>,
+    ) -> Result<Self> {
+        if let Some(ids) = &mut named {
+            ids.sort_unstable();
+            ids.dedup();
+        }
+        Ok(Self {
+            config: config.clone(),
+            scan: vault.scan(filter)?,
+            named: named.map(Into::into),
+            search: None,
+            searched_id: None,
+            condition: None,
+            candidates: VecDeque::new(),
+            left: u64::MAX,
+            failures: None,
+        })
+    }
+
+    /// Those of `ids` that are in one of `states`, or in any if there are none.
+    pub fn over(vault: &Vault, config: &Arc<Config>, ids: Vec<LetterId>, states: &[State]) -> Result<Self> {
+        Self::new(vault, config, &Filter { states: states.to_vec(), ..Filter::default() }, Some(ids))
+    }
+
+    /// No more letters than this match.
+    pub fn at_most(&self) -> u64 {
+        self.scan.at_most
+    }
+
+    /// False at the end.
+    fn refill(&mut self, vault: &Vault) -> Result<bool> {
+        let scan = &mut self.scan;
+        let ids = match (&mut self.named, &self.search) {
+            (Some(named), _) if named.is_empty() => return Ok(false),
+            (Some(named), _) => named.drain(..named.len().min(PAGE_ROWS)).collect(),
+            _ if scan.after >= scan.last => return Ok(false),
+            (None, Some(search)) if !scan.is_sparse() => {
+                let span = [scan.after, LetterId(scan.after.0 + SIFT_SPAN).min(scan.last)];
+                scan.after = span[1];
+                let mut ids =
+                    vault.sift(span[0], span[1], &|bytes, from| search.find_in_stored(bytes, from))?;
+                ids.extend(self.searched_id.filter(|id| span[0] < *id && *id <= span[1]));
+                ids
+            }
+            (None, search) => {
+                let is_final = search.is_none() && self.condition.is_none();
+                let most = if is_final { self.left.min(PAGE_ROWS as u64) as usize } else { PAGE_ROWS };
+                self.candidates.extend(vault.next_rows(scan, most)?);
+                return Ok(true);
+            }
+        };
+        self.candidates.extend(vault.rows_of(&ids)?.into_iter().filter(|row| scan.admits(row)));
+        Ok(true)
+    }
+
+    /// The next page. Empty only at the end.
+    pub fn next_rows(&mut self, vault: &Vault) -> Result<Vec<Row>> {
+        let mut page = Vec::new();
+        while page.is_empty() && self.left > 0 && (!self.candidates.is_empty() || self.refill(vault)?) {
+            let mut bytes = 0;
+            let fits = |row: &&Row| {
+                bytes += u64::from(row.size);
+                bytes <= PAGE_BYTES
+            };
+            let length = self
+                .candidates
+                .iter()
+                .take(PAGE_ROWS)
+                .take_while(fits)
+                .count()
+                .max(1)
+                .min(self.candidates.len());
+            page = self.candidates.drain(..length).collect();
+            if self.search.is_some() || self.condition.is_some() {
+                let passed = self.try_contents(vault.load(&ids(&page))?)?;
+                page.retain(|row| passed.binary_search(&row.id).is_ok());
+            }
+        }
+        page.truncate(self.left.try_into().unwrap_or(usize::MAX));
+        self.left -= page.len() as u64;
+        Ok(page)
+    }
+
+    /// The next page with its messages. Empty only at the end.
+    pub fn next_letters(&mut self, vault: &Vault) -> Result<Vec<Letter>> {
+        loop {
+            let page = self.next_rows(vault)?;
+            let letters = vault.load(&ids(&page))?;
+            if page.is_empty() || !letters.is_empty() {
+                return Ok(letters);
+            }
+        }
+    }
+
+    /// All the rest, without their messages.
+    pub fn for_each_row(&mut self, vault: &Vault, mut visit: impl FnMut(Row)) -> Result<()> {
+        while let page @ [_, ..] = &self.next_rows(vault)?[..] {
+            page.iter().cloned().for_each(&mut visit);
+        }
+        Ok(())
+    }
+
+    fn try_contents(&mut self, mut letters: Vec<Letter>) -> Result<Vec<LetterId>> {
+        let decoder = &self.config.decoder;
+        if let Some(search) = &self.search {
+            letters.retain(|letter| Some(letter.id) == self.searched_id || search.matches(letter, decoder));
+        }
+        let Some(condition) = &mut self.condition else {
+            return Ok(letters.iter().map(|letter| letter.id).collect());
+        };
+        let (unmasked, mut passed) = (Masker::off(), Vec::new());
+        for letter in &letters {
+            match condition.run(&document::describe(letter, decoder, &unmasked))? {
+                Ok(verdict) => passed.extend((verdict == true).then_some(letter.id)),
+                Err(cause) => {
+                    self.failures.get_or_insert_with(|| (0, format!("{}: {cause}", letter.id))).0 += 1
+                }
+            }
+        }
+        Ok(passed)
+    }
+
+    /// What the user should know about the letters passed so far.
+    pub fn warning(&self) -> Option<String> {
+        let (count, first) = self.failures.as_ref()?;
+        Some(format!(
+            "--where failed on {}, which are left out; the first was {first}",
+            counted(*count, "letter")
+        ))
+    }
+}
+
+pub fn ids(rows: &[Row]) -> Vec<LetterId> {
+    rows.iter().map(|row| row.id).collect()
+}

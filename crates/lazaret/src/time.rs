@@ -1,0 +1,114 @@
+//! Times and durations as people type and read them.
+
+use std::time::Duration;
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
+use lazaret_core::{Error, Millis, Result};
+
+/// Which end of a day is meant by naming only the day.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Edge {
+    Start,
+    End,
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let span = text.trim().to_lowercase().parse::<Span>().ok();
+    let duration =
+        span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok());
+    duration.ok_or_else(|| Error::input("write a duration with its unit, such as 500ms, 30s, 10m, 2h or 30d"))
+}
+
+pub fn parse_moment(text: &str, edge: Edge) -> Result<Millis> {
+    moment(text, edge, &ZonedDateTime::now())
+        .map(|moment| moment.as_millisecond())
+        .ok_or_else(|| Error::input("write a time such as 2h, yesterday, 14:00, 2027-01-02, \"2027-01-02 14:00\" or 2027-01-02T14:00:00Z"))
+}
+
+fn moment(text: &str, edge: Edge, now: &ZonedDateTime) -> Option<Timestamp> {
+    let text = text.trim().to_lowercase();
+    if let Ok(exact) = text.parse() {
+        return Some(exact);
+    }
+    let (text, zone) = text
+        .strip_suffix("utc")
+        .map_or((text.as_str(), now.time_zone().clone()), |rest| (rest.trim_end(), TimeZone::UTC));
+    let (day, clock) = text.split_once([' ', '\t']).map_or((text, ""), |(day, clock)| (day, clock.trim()));
+    let clock_time =
+        |clock: &str| Time::strptime("%H:%M:%S", clock).or_else(|_| Time::strptime("%H:%M", clock)).ok();
+    let today = now.with_time_zone(zone.clone()).date();
+    let date = match day {
+        "now" => return clock.is_empty().then(|| now.timestamp()),
+        "today" => Some(today),
+        "yesterday" => today.yesterday().ok(),
+        _ => Date::strptime("%Y-%m-%d", day)
+            .or_else(|_| Date::strptime("%Y/%m/%d", day))
+            .ok()
+            .filter(|date| date.year() >= 1970),
+    };
+    let local = match (date, clock_time(text)) {
+        (Some(date), _) if clock.is_empty() && edge == Edge::End => date.tomorrow().ok()?.into(),
+        (Some(date), _) if clock.is_empty() => date.into(),
+        (Some(date), _) => date.to_datetime(clock_time(clock)?),
+        (_, Some(time)) => {
+            // At 3 a.m., "since 23:00" means last night.
+            let is_ahead = edge == Edge::Start && time > now.with_time_zone(zone.clone()).time();
+            (if is_ahead { today.yesterday().ok()? } else { today }).to_datetime(time)
+        }
+        _ => match text.parse::<Span>() {
+            Ok(span) => return Some(now.checked_sub(span.abs()).ok()?.timestamp()),
+            Err(_) => text.parse::<DateTime>().ok().filter(|_| text.contains(':'))?,
+        },
+    };
+    zone.to_timestamp(local).ok()
+}
+
+fn timestamp(time: Millis) -> Timestamp {
+    Timestamp::from_millisecond(time).unwrap_or(Timestamp::UNIX_EPOCH)
+}
+
+pub fn rfc3339(time: Millis) -> String {
+    timestamp(time).to_string()
+}
+
+/// In the local time zone, which is also how times that name none are read.
+pub fn local(time: Millis) -> String {
+    timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+pub fn spoken(duration: Duration) -> String {
+    format!("{:#}", jiff::SignedDuration::from_millis(duration.as_millis() as i64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_what_people_type_in_their_own_zone() {
+        let now: ZonedDateTime = "2027-01-02T03:00:00+01:00[+01:00]".parse().unwrap();
+        let cases = [
+            ("2h", Edge::Start, "2027-01-02T00:00:00Z"),
+            ("90 Minutes ago", Edge::Start, "2027-01-02T00:30:00Z"),
+            ("yesterday", Edge::Start, "2026-12-31T23:00:00Z"),
+            ("yesterday", Edge::End, "2027-01-01T23:00:00Z"),
+            ("23:00", Edge::Start, "2027-01-01T22:00:00Z"),
+            ("2027-01-02 14:00", Edge::End, "2027-01-02T13:00:00Z"),
+            ("2027-01-02T14:00", Edge::End, "2027-01-02T13:00:00Z"),
+            ("2027/1/2 9:05 UTC", Edge::Start, "2027-01-02T09:05:00Z"),
+            (" 2027-01-02T14:00:00-05:00 ", Edge::Start, "2027-01-02T19:00:00Z"),
+        ];
+        for (text, edge, expected) in cases {
+            assert_eq!(
+                moment(text, edge, &now).map(|moment| moment.to_string()).as_deref(),
+                Some(expected),
+                "{text}"
+            );
+        }
+        for ambiguous in ["01/02/2027", "1/2/27", "5", "soon", ""] {
+            assert_eq!(moment(ambiguous, Edge::Start, &now), None, "{ambiguous}");
+        }
+    }
+}
