@@ -1,0 +1,54 @@
+//! Starts real brokers and stages incidents, for tests, benchmarks and the demo.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "a scenario that cannot be staged must fail its test"
+)]
+
+mod certificates;
+pub mod clients;
+mod consumer;
+pub mod install;
+mod node;
+mod process;
+pub mod relay;
+mod vhost;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use consumer::{Answer, Consumer};
+pub use node::{Node, Series};
+pub use process::{Process, free_port};
+pub use vhost::{BROKER_VARIABLE, Broker, MANAGEMENT_VARIABLE, Vhost, message};
+
+/// Generous, since several brokers and tests share two cores. Only a failure waits this long.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+/// Lets the lab's callers be plain functions.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+    RUNTIME.block_on(future)
+}
+
+/// Polls until `probe` gives a value, and panics at the deadline.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
+        std::thread::sleep(
+            (started.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(200)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
