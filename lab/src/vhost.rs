@@ -329,6 +329,16 @@ impl Vhost {
         })
     }
 
+    /// Gets the first message and closes the channel on it, `times` over, as a crashing consumer does.
+    pub fn abandon(&self, queue: &str, times: u64) {
+        let (mut connection, _) = self.connect();
+        for _ in 0..times {
+            let channel = block_on(connection.open_channel()).unwrap();
+            wait_until("the message is back", || block_on(connection.get(channel, queue)).unwrap().is_some());
+            block_on(connection.close_channel(channel)).unwrap();
+        }
+    }
+
     /// Fails the queue's only message, in the way that counts on every version, until it is gone.
     /// Gives the number of failures that it survived.
     pub fn fail_until_gone(&self, queue: &str) -> u64 {

@@ -1,5 +1,8 @@
 //! RabbitMQ's `x-death` header. Anyone can publish one, so what is absurd reads as unknown.
 
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use lazaret_amqp::{Field, Property, Table, Value};
 use lazaret_topology::Counts;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -45,6 +48,12 @@ impl<'a> Death<'a> {
         }
         (!death.queue.is_empty() && !death.reason.is_empty()).then_some(death)
     }
+}
+
+/// RabbitMQ 3.13 writes a routing key that is not UTF-8 into the header as a note with its base64.
+pub(crate) fn original_bytes(key: &[u8]) -> Cow<'_, [u8]> {
+    let encoded = key.strip_prefix(b"Not UTF-8, base64 is: ");
+    encoded.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()).map_or(key.into(), Into::into)
 }
 
 /// The entries that make sense, latest first.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use lazaret_amqp::Property;
 use lazaret_topology::{NoHeaders, Role, Topology};
 
-use crate::death::{Death, deaths};
+use crate::death::{self, Death, deaths};
 use crate::frameworks::{Framework, Report};
 use crate::{Millis, View, marks, trace};
 
@@ -77,7 +77,7 @@ impl<'a> Failure<'a> {
             routing_key: report
                 .routing_key
                 .map(into_bytes)
-                .or(first.and_then(|death| death.routing_key).map(Into::into)),
+                .or(first.and_then(|death| death.routing_key).map(death::original_bytes)),
             message_type: report.message_type.or_else(|| view.property(Property::Type)),
             exception_type: report.exception_type.or(thrown_type.map(Into::into)),
             exception_message: report

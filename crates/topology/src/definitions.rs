@@ -43,7 +43,7 @@ pub struct QueueSpec {
     pub kind: Option<QueueKind>,
     #[serde(deserialize_with = "arguments")]
     pub arguments: Arguments,
-    pub exclusive: bool,
+    pub exclusive: Option<bool>,
     pub consumers: Option<u64>,
     /// The policy that the broker last reported. It lags, so it only settles what patterns cannot.
     pub policy: Option<String>,

@@ -48,7 +48,7 @@ impl Queue {
             name: spec.name,
             kind,
             arguments: spec.arguments,
-            exclusive: spec.exclusive,
+            exclusive: spec.exclusive == Some(true),
             consumers: spec.consumers.unwrap_or(0),
             role: Role::Work,
             receives_dead_letters: false,

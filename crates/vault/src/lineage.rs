@@ -61,14 +61,17 @@ impl Vault {
     /// The letters from `source` that the broker may deliver again, and that no arrival has matched yet.
     pub fn unsettled(&self, source: &Source) -> Result<Vec<LetterId>> {
         let query = "SELECT id FROM unsettled JOIN letters ON id BETWEEN first_letter AND last_letter
-                     WHERE source IN rarray(?) AND NOT EXISTS (SELECT 1 FROM twins WHERE twin = id) ORDER BY id";
+                     WHERE source IN (SELECT value FROM json_each(?)) AND NOT EXISTS (SELECT 1 FROM twins WHERE twin = id) ORDER BY id";
         self.letter_ids(query, [array(self.same_sources(source)?)])
     }
 
     /// For when the queue has been emptied, so that nothing can be delivered again.
     pub fn forget_unsettled(&self, source: &Source) -> Result<()> {
-        self.execute("DELETE FROM unsettled WHERE source IN rarray(?)", [array(self.same_sources(source)?)])
-            .map(drop)
+        self.execute(
+            "DELETE FROM unsettled WHERE source IN (SELECT value FROM json_each(?))",
+            [array(self.same_sources(source)?)],
+        )
+        .map(drop)
     }
 
     /// The most messages that a peek of `source` has held, this one included.

@@ -5,13 +5,11 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use lazaret_core::LetterId;
-use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior};
 
 use crate::{Error, Kind, Result};
@@ -42,12 +40,12 @@ pub(crate) fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()
 }
 
-/// For `rarray(?)`.
-pub(crate) fn array(numbers: impl IntoIterator<Item = i64>) -> Rc<Vec<Value>> {
-    Rc::new(numbers.into_iter().map(Value::from).collect())
+/// For `json_each(?)`.
+pub(crate) fn array(numbers: impl IntoIterator<Item = i64>) -> String {
+    serde_json::to_string(&Vec::from_iter(numbers)).unwrap_or_default()
 }
 
-pub(crate) fn id_array(ids: &[LetterId]) -> Rc<Vec<Value>> {
+pub(crate) fn id_array(ids: &[LetterId]) -> String {
     array(ids.iter().map(|id| id.0))
 }
 
@@ -83,7 +81,6 @@ impl Vault {
         .map_err(|cause| file_error(&path)(io::Error::other(cause)))?;
         db.busy_timeout(BUSY_TIMEOUT)?;
         db.set_prepared_statement_cache_capacity(64);
-        rusqlite::vtab::array::load_module(&db)?;
         let vault = Self { db, path, kinds: RefCell::default() };
         let is_current = vault.format(migrations)? == migrations.len();
         vault.db.execute_batch(

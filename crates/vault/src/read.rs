@@ -57,9 +57,11 @@ impl Vault {
         self.read(|_| {
             let mut found = match unbroken_run(ids) {
                 Some(run) => self.rows(&format!("{COLUMNS} WHERE id BETWEEN ? AND ?"), run, read)?,
-                None => {
-                    self.rows(&format!("{COLUMNS} WHERE id IN rarray(?) ORDER BY id"), [id_array(ids)], read)?
-                }
+                None => self.rows(
+                    &format!("{COLUMNS} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"),
+                    [id_array(ids)],
+                    read,
+                )?,
             };
             // Records that are close together take one read; a larger gap would hold memory for nothing.
             let is_near = |(_, a): &(Letter, Place), (_, b): &(Letter, Place)| {

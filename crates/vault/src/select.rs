@@ -155,7 +155,7 @@ impl Vault {
     pub fn next_rows(&self, scan: &mut Scan, most: usize) -> Result<Vec<Row>> {
         let rows = if scan.is_sparse() {
             let query = format!(
-                "{ROW} INDEXED BY letters_by_fingerprint WHERE {WANTED} AND fingerprint IN rarray(?6) ORDER BY id LIMIT {most}"
+                "{ROW} INDEXED BY letters_by_fingerprint WHERE {WANTED} AND fingerprint IN (SELECT value FROM json_each(?6)) ORDER BY id LIMIT {most}"
             );
             self.matching_rows(scan, &query, Some(array(scan.fingerprints.iter().copied())), most)?
         } else {
@@ -172,9 +172,11 @@ impl Vault {
 
     /// Those of `ids` that exist, in order.
     pub fn rows_of(&self, ids: &[LetterId]) -> Result<Vec<Row>> {
-        self.rows(&format!("{ROW} WHERE id IN rarray(?) ORDER BY id"), [id_array(ids)], |row| {
-            self.read_row(row)
-        })
+        self.rows(
+            &format!("{ROW} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"),
+            [id_array(ids)],
+            |row| self.read_row(row),
+        )
     }
 
     fn read_row(&self, row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
@@ -189,13 +191,7 @@ impl Vault {
         })
     }
 
-    fn matching_rows(
-        &self,
-        scan: &Scan,
-        query: &str,
-        list: Option<rusqlite::vtab::array::Array>,
-        most: usize,
-    ) -> Result<Vec<Row>> {
+    fn matching_rows(&self, scan: &Scan, query: &str, list: Option<String>, most: usize) -> Result<Vec<Row>> {
         let mut statement = self.db.prepare_cached(query)?;
         let mut found = statement.query(params![
             scan.states,
@@ -218,7 +214,7 @@ impl Vault {
 
     /// Letters whose message id has the same hash, so check each.
     pub fn find_message_id(&self, message_id: &str) -> Result<Vec<LetterId>> {
-        let query = "SELECT id FROM letters INDEXED BY letters_by_message WHERE id >> 14 IN rarray(?) AND message_key = ?";
+        let query = "SELECT id FROM letters INDEXED BY letters_by_message WHERE id >> 14 IN (SELECT value FROM json_each(?)) AND message_key = ?";
         self.letter_ids(query, (array(0..=self.counter("letters")? >> 14), message_key(message_id)))
     }
 }

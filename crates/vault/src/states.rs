@@ -62,7 +62,7 @@ impl Vault {
             let from =
                 from.iter().filter(|state| **state != to).fold(0_i64, |bits, state| bits | 1 << code(*state));
             let change = (
-                "(1 << state) & ?3 AND NOT (state = ?4 AND coalesce(job, 0) IN rarray(?5))",
+                "(1 << state) & ?3 AND NOT (state = ?4 AND coalesce(job, 0) IN (SELECT value FROM json_each(?5)))",
                 "archived_from = iif(?6 = ?7, state, NULL), state = ?6",
             );
             let parameters: [&dyn ToSql; 5] = [
@@ -105,11 +105,12 @@ impl Vault {
         parameters: &[&dyn ToSql],
         to: impl Fn(State) -> State,
     ) -> Result<Vec<LetterId>> {
-        let (run, list) = (unbroken_run(ids), id_array(ids));
+        let run = unbroken_run(ids);
+        let list = if run.is_none() { id_array(ids) } else { String::new() };
         let (among, bounds): (_, [&dyn ToSql; 2]) = match &run {
             _ if ids.is_empty() => return Ok(Vec::new()),
             Some([first, last]) => ("id BETWEEN ?1 AND ?2", [first, last]),
-            None => ("id IN rarray(?1) AND ?2", [&list, &true]),
+            None => ("id IN (SELECT value FROM json_each(?1)) AND ?2", [&list, &true]),
         };
         let all = |count| params_from_iter(bounds.iter().chain(parameters).take(count));
         let query = format!(

@@ -85,8 +85,8 @@ impl Vault {
     /// running job has it in flight, or if it is needed to recognise a second delivery.
     pub fn prune(&self, ids: &[LetterId], states: &[State]) -> Result<u64> {
         self.write(|_| {
-            let statement = "DELETE FROM letters WHERE id IN rarray(?1) AND state IN rarray(?2)
-                               AND NOT (state = ?3 AND coalesce(job, 0) IN rarray(?4))
+            let statement = "DELETE FROM letters WHERE id IN (SELECT value FROM json_each(?1)) AND state IN (SELECT value FROM json_each(?2))
+                               AND NOT (state = ?3 AND coalesce(job, 0) IN (SELECT value FROM json_each(?4)))
                                AND NOT EXISTS (SELECT 1 FROM unsettled WHERE id BETWEEN first_letter AND last_letter)
                              RETURNING id, fingerprint, state, chunk";
             let parameters = (id_array(ids), array(states.iter().copied().map(code)), code(State::InDoubt), array(self.running_jobs()?));
@@ -98,7 +98,7 @@ impl Vault {
                 row.get(0).map(LetterId)
             })?;
             for table in ["revisions", "lives", "twins"] {
-                self.execute(&format!("DELETE FROM {table} WHERE letter IN rarray(?)"), [id_array(&deleted)])?;
+                self.execute(&format!("DELETE FROM {table} WHERE letter IN (SELECT value FROM json_each(?))"), [id_array(&deleted)])?;
             }
             by_chunk.into_iter().try_for_each(|(chunk, gone)| self.rewrite_chunk(chunk, gone))?;
             tallies.save(self)?;

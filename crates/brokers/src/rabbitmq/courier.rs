@@ -74,7 +74,7 @@ pub(super) struct Publisher {
 impl Publisher {
     pub(super) async fn new(rabbit: Rabbit, errand: Errand) -> Result<Self> {
         let (endpoint, management) = (&rabbit.link.endpoint, &rabbit.management);
-        let is_impersonator = management.user == endpoint.user && management.has_tag("impersonator");
+        let is_impersonator = management.is_brokers_user && management.has_tag("impersonator");
         let router = Router {
             topology: rabbit.snapshot(FRESH_FOR).await?.topology.clone(),
             errand,

@@ -1,6 +1,7 @@
 //! Depths and rates. What must be current comes from AMQP, and the rest from the statistics.
 
-use std::time::Duration;
+use std::sync::PoisonError;
+use std::time::{Duration, Instant};
 
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result};
@@ -15,6 +16,7 @@ use crate::{QueueReport, Room};
 
 /// In a larger vhost only dead-letter queues are asked for their current depth.
 const MOST_LIVE_DEPTHS: usize = 1000;
+const BYTES_LAG: Duration = Duration::from_secs(11);
 pub(super) const SETTINGS_FRESH_FOR: Duration = Duration::from_secs(20);
 
 impl Rabbit {
@@ -82,9 +84,9 @@ impl Rabbit {
             return Err(Error::unavailable(format!("queue {name} does not answer; its node may be down")));
         }
         let settings = &queue.settings;
-        let statistics = match settings.max_length.or(settings.max_bytes).is_some() || live == Live::Hidden {
-            true => self.management.statistics(name).await?,
-            false => Default::default(),
+        let statistics = match live {
+            Live::Hidden => self.management.statistics(name).await?,
+            _ => snapshot.statistics.get(name).cloned().unwrap_or_default(),
         };
         let (ready, consumers) =
             live.counts().unwrap_or((statistics.messages_ready.unwrap_or(0), queue.consumers));
@@ -93,10 +95,8 @@ impl Rabbit {
             if consumers > 0 && settings.overflow == Overflow::DropHead { limit - limit / 5 } else { limit }
         };
         let held = statistics.messages_unacknowledged.filter(|_| consumers > 0).unwrap_or(0);
-        let ready_bytes = match ready {
-            0 => Some(0),
-            _ => statistics.message_bytes_ready.filter(|_| statistics.messages_ready >= Some(ready)),
-        };
+        let ready_bytes =
+            if settings.max_bytes.is_some() { self.ready_bytes(name, ready).await? } else { None };
         let is_stale = (settings.max_bytes.is_some() && ready_bytes.is_none())
             || (settings.max_length.is_some() && live == Live::Hidden);
         Ok(Some(Room {
@@ -109,6 +109,24 @@ impl Rabbit {
             bytes: settings.max_bytes.map(|limit| usable(limit).saturating_sub(ready_bytes.unwrap_or(limit))),
             is_stale,
         }))
+    }
+
+    /// Only the statistics give bytes, and their counts and bytes lag apart from each other. So they are
+    /// believed only once the queue has stood still for longer than both can lag.
+    async fn ready_bytes(&self, name: &str, ready: u64) -> Result<Option<u64>> {
+        let still_for = {
+            let mut depths = self.depths.lock().unwrap_or_else(PoisonError::into_inner);
+            let (depth, since) = depths.entry(name.into()).or_insert((ready, Instant::now()));
+            if *depth != ready {
+                (*depth, *since) = (ready, Instant::now());
+            }
+            since.elapsed()
+        };
+        if ready == 0 || still_for < BYTES_LAG {
+            return Ok((ready == 0).then_some(0));
+        }
+        let statistics = self.management.statistics(name).await?;
+        Ok(statistics.message_bytes_ready.filter(|_| statistics.messages_ready == Some(ready)))
     }
 
     pub(super) async fn measure_activity(&self, name: &str, waits: &[String]) -> Result<Option<Activity>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use lazaret_amqp::{Endpoint, Node, Secret};
-use lazaret_core::{Error, Result};
+use lazaret_core::{Error, ErrorKind, Result};
 use lazaret_topology::{Behaviour, Definitions, QueueSpec, Topology};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::{Client, Method, StatusCode, Url};
@@ -47,6 +47,8 @@ pub(super) struct Management {
     bases: Vec<Url>,
     pub(super) user: String,
     password: Secret,
+    /// It logs in as the same user as the AMQP connections do.
+    pub(super) is_brokers_user: bool,
     vhost: String,
     tags: Vec<String>,
     pub(super) has_statistics: bool,
@@ -107,6 +109,7 @@ impl Management {
         let mut management = Self {
             client,
             bases,
+            is_brokers_user: user == endpoint.user,
             user,
             password,
             vhost: endpoint.vhost.clone(),
@@ -232,8 +235,11 @@ impl Management {
             let number = page.to_string();
             let paging = [("page", number.as_str()), ("page_size", PAGE_SIZE)];
             let paging = if ["queues", "exchanges"].contains(&kind) { &paging[..] } else { &[] };
-            let mut answer =
-                self.get(&path, &[paging, query].concat()).await?.ok_or_else(|| self.wrong_vhost())?;
+            let mut answer = match self.get(&path, &[paging, query].concat()).await {
+                Ok(Some(answer)) => answer,
+                Err(error) if error.kind != ErrorKind::Refused => return Err(error),
+                _ => return Err(self.wrong_vhost()),
+            };
             let pages = answer["page_count"].as_u64().unwrap_or(0);
             let listed = answer.get_mut("items").map(Value::take).unwrap_or(answer);
             let Value::Array(listed) = listed else { return Err(self.wrong_vhost()) };
@@ -249,15 +255,16 @@ impl Management {
 
     fn wrong_vhost(&self) -> Error {
         let Self { vhost, user, .. } = self;
-        Error::unavailable(match vhost.contains('/') {
-            true => format!(
+        // The broker has let this very user into the vhost, so rights cannot be the cause.
+        match vhost.contains('/') && self.is_brokers_user {
+            true => Error::unavailable(format!(
                 "the management API does not show vhost {vhost}, which the broker has; most likely a proxy in front of it \
                  turns %2F into /. Make the proxy pass paths unchanged, or go past it with --management"
-            ),
-            false => format!(
+            )),
+            false => Error::refused(format!(
                 "cannot see vhost {vhost} in the management API; give user {user} a permission entry for it"
-            ),
-        })
+            )),
+        }
     }
 
     pub(super) async fn snapshot(&self, behaviour: Behaviour) -> Result<Snapshot> {
@@ -271,10 +278,7 @@ impl Management {
         )?;
         // Every vhost has exchanges, but a monitoring user without rights to it is shown empty lists.
         if exchanges.is_empty() {
-            let Self { vhost, user, .. } = self;
-            return Err(Error::refused(format!(
-                "cannot see vhost {vhost}: user {user} is shown empty lists; give it a permission entry for that vhost"
-            )));
+            return Err(self.wrong_vhost());
         }
         let specs: Vec<QueueSpec> = queues.iter().cloned().map(parse).collect::<Result<_>>()?;
         let statistics = specs

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use foldhash::HashMap;
 use lazaret_amqp::Endpoint;
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
@@ -41,6 +42,8 @@ pub(crate) struct Shared {
     version: Version,
     behaviour: Behaviour,
     latest: Mutex<Option<(Instant, Arc<Snapshot>)>>,
+    /// Each target's depth, and since when it has had it.
+    depths: Mutex<HashMap<String, (u64, Instant)>>,
 }
 
 impl Deref for Rabbit {
@@ -81,6 +84,7 @@ impl Rabbit {
             version,
             behaviour: Behaviour::of(version),
             latest: Mutex::default(),
+            depths: Mutex::default(),
         })))
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lazaret_amqp::{Channel, Connection, Error as Failure, Request};
+use lazaret_amqp::{Channel, Connection, Delivery, Error as Failure, Event, Request};
 use lazaret_core::{Error, Message, Result, View, death};
 use lazaret_topology::{Budget, Counts, Fate, Queue, QueueKind, Topology};
 
@@ -13,6 +13,9 @@ use crate::{PeekRequest, Peeked, ReadPlan};
 
 /// How long the messages may take to be ready again, once they have been given back.
 const BACK_WITHIN: Duration = Duration::from_secs(3);
+
+const SILENCE: Duration = Duration::from_millis(500);
+const CONSUMER_TAG: &str = "lazaret-peek";
 
 struct Look<'a> {
     rabbit: &'a Rabbit,
@@ -80,56 +83,82 @@ fn fate(topology: &Topology, queue: &Queue, view: &View<'_>) -> Fate {
 }
 
 impl Look<'_> {
+    async fn counts(&mut self) -> Result<(u64, u64)> {
+        Ok(self.rabbit.link.inspect(&self.queue.name).await?.counts().unwrap_or_default())
+    }
+
     /// Fetches messages, gives them all back whatever `visit` does, and returns the depth afterwards.
+    ///
+    /// It is one consumer and not a series of gets, which a quorum queue takes for as many consumers
+    /// and returns in no order.
     async fn pass(&mut self, visit: &mut (dyn FnMut(Message, Counts) -> Result<bool> + Send)) -> Result<u64> {
-        let (link, name) = (&self.rabbit.link, self.queue.name.as_str());
-        let channel = self.connection.open_channel().await.map_err(link.explain())?;
-        let (mut fetched, mut last_tag, mut visiting) = (0, 0, Ok(true));
+        let (link, queue) = (&self.rabbit.link, self.queue.name.as_str());
         // A quorum queue serves returned messages first, and puts newly returned ones behind those.
         // So the order survives only if every message that was returned before is fetched too.
-        let mut may_be_returned = self.queue.kind == QueueKind::Quorum;
-        while (matches!(visiting, Ok(true)) && fetched < self.request.limit)
-            || (may_be_returned && fetched < self.request.disturbed)
+        let PeekRequest { limit, disturbed } = self.request;
+        let wanted = if self.queue.kind == QueueKind::Quorum { limit.max(disturbed) } else { limit };
+        let wanted = u64::from(wanted).min(self.counts().await?.0).min(u16::MAX.into());
+        if wanted == 0 {
+            return Ok(0);
+        }
+        let channel = self.connection.open_channel().await.map_err(link.explain())?;
+        for request in [Request::Prefetch(wanted as u16), Request::Consume { queue, tag: CONSUMER_TAG }] {
+            self.connection.call(channel, request).await.map_err(link.explain())?;
+        }
+        let (mut fetched, mut visiting) = (0, Ok(true));
+        // Cancelling with deliveries on their way would return those first, so even a peek that is stopped takes all.
+        while fetched < wanted
+            && let Some(delivery) = self.next_delivery().await.map_err(|error| broken(error, fetched))?
         {
-            let delivery = self
-                .connection
-                .get(channel, name)
-                .await
-                .map_err(|failure| broken(link.explain()(failure), fetched))?;
-            let Some(delivery) = delivery else { break };
-            (fetched, last_tag) = (fetched + 1, delivery.tag);
-            may_be_returned &= delivery.redelivered;
-            if matches!(visiting, Ok(true)) && fetched <= self.request.limit {
+            fetched += 1;
+            if matches!(visiting, Ok(true)) && fetched <= limit.into() {
                 let message = Message::from(delivery.content);
                 let counts = death::counts(&message.view(), delivery.redelivered);
                 visiting = visit(message, counts);
             }
         }
-        let depth = self.give_back(channel, last_tag, fetched.into()).await?;
+        self.connection.cancel(channel, CONSUMER_TAG).await.map_err(link.explain())?;
+        let depth = self.give_back(channel, fetched).await?;
         visiting.map(|_| depth)
     }
 
-    async fn give_back(&mut self, channel: Channel, last_tag: u64, fetched: u64) -> Result<u64> {
-        let link = &self.rabbit.link;
-        let ready =
-            async || Ok::<_, Error>(link.inspect(&self.queue.name).await?.counts().unwrap_or_default());
-        let (before, consumers) = ready().await?;
-        // Where a nack counts anyway, closing the channel is better: it never moves messages to the tail.
-        let by_nack = fetched > 0 && !self.topology.behaviour.nack_counts;
-        let returned: Result<(), Failure> = match by_nack {
-            true => {
-                self.connection.send(channel, Request::Nack { tag: last_tag, multiple: true, requeue: true })
+    /// `None` once the queue has no more for us: they have expired, or another consumer has them.
+    async fn next_delivery(&mut self) -> Result<Option<Delivery>> {
+        let mut silent_for = Duration::ZERO;
+        loop {
+            let event = tokio::time::timeout(SILENCE, self.connection.event()).await.ok();
+            match event.transpose().map_err(self.rabbit.link.explain())? {
+                Some(Event::Delivery(delivery)) => return Ok(Some(delivery)),
+                Some(Event::ChannelClosed(_, closed)) => {
+                    return Err(self.rabbit.link.explain()(Failure::ChannelClosed(closed)));
+                }
+                Some(Event::ConsumerCancelled) => return Ok(None),
+                None if !self.connection.is_mid_message() => silent_for += SILENCE,
+                _ => {}
             }
+            if silent_for >= SILENCE * if self.counts().await?.0 == 0 { 2 } else { 10 } {
+                return Ok(None);
+            }
+        }
+    }
+
+    async fn give_back(&mut self, channel: Channel, fetched: u64) -> Result<u64> {
+        let link = &self.rabbit.link;
+        let (before, consumers) = self.counts().await?;
+        // Where a nack counts anyway, closing the channel is better: it never moves messages to the tail.
+        let by_nack = !self.topology.behaviour.nack_counts;
+        let returned = match by_nack {
+            true => self.connection.send(channel, Request::Nack { tag: 0, multiple: true, requeue: true }),
             false => self.connection.close_channel(channel).await,
         };
         returned.map_err(link.explain())?;
         self.connection.flush();
         // A close that overtakes the nack would count as a failed delivery.
         let deadline = Instant::now() + if consumers > 0 { BACK_WITHIN / 6 } else { BACK_WITHIN };
-        let mut depth = ready().await?.0;
+        let mut depth = self.counts().await?.0;
         while depth < before + fetched && Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(5)).await;
-            depth = ready().await?.0;
+            depth = self.counts().await?.0;
         }
         if by_nack {
             self.connection.close_channel(channel).await.map_err(link.explain())?;
@@ -138,6 +167,6 @@ impl Look<'_> {
     }
 }
 
-fn broken(error: Error, fetched: u32) -> Error {
+fn broken(error: Error, fetched: u64) -> Error {
     Error { message: format!("the peek broke at message {}: {}", fetched + 1, error.message), ..error }
 }

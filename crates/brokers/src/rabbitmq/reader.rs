@@ -231,10 +231,10 @@ impl Reader for QueueReader {
 
     async fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> Result<()> {
         let received = match &self.round {
-            Some(round) if round.singly => match self.connection.get(round.channel, &round.queue).await {
-                Ok(delivery) => Ok(delivery.into_iter().for_each(|delivery| self.accept(delivery, arrivals))),
-                Err(failure) => Err(failure),
-            },
+            Some(round) if round.singly => {
+                let got = self.connection.get(round.channel, &round.queue).await;
+                got.map(|delivery| delivery.into_iter().for_each(|delivery| self.accept(delivery, arrivals)))
+            }
             _ => self.receive_pushed(arrivals).await,
         };
         received.map_err(self.rabbit.link.explain())

@@ -1,1 +1,123 @@
+use proptest::prelude::*;
+use prost_reflect::prost::Message as _;
+use prost_reflect::prost_types::{
+    DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
+};
+use serde_json::{Value, json};
 
+use super::*;
+use crate::Message;
+use crate::class::Classifier;
+
+fn message(content_type: &str, encoding: &str, body: &[u8]) -> Message {
+    let properties = json!({ "content_type": content_type, "content_encoding": encoding });
+    let properties = crate::json::to_properties(properties.as_object().unwrap()).unwrap().into();
+    Message { properties, body: body.to_vec().into(), ..Message::default() }
+}
+
+fn decode(content_type: &str, encoding: &str, body: &[u8]) -> (&'static str, Value) {
+    let decoded = Decoder::default().decode(&message(content_type, encoding, body).view());
+    (decoded.format, decoded.value)
+}
+
+#[test]
+fn each_format_is_shown_for_people() {
+    let java = b"\xac\xed\0\x05sr\0\x0ashop.Order12345678\x02\0\0xp";
+    let cases: [(&str, &[u8], &str, Value); 10] = [
+        ("", b"\xef\xbb\xbf{\"a\":1}", "JSON", json!({ "a": 1 })),
+        ("application/json; charset=UTF-16LE", b"[\0]\0", "JSON", json!([])),
+        ("application/json", b"{\"a\":", "text", json!("{\"a\":")),
+        ("text/plain; charset=\"iso-8859-1\"", b"gr\xf6\xdfe", "text", json!("größe")),
+        ("", b"<a b='c'/>", "XML", json!("<a b='c'/>")),
+        ("application/x-msgpack", b"\x81\xa1a\x92\x01\xc3", "MessagePack", json!({ "a": [1, true] })),
+        ("", b"\xa1\x61a\x20", "CBOR", json!({ "a": -1 })),
+        (
+            "application/x-protobuf",
+            b"\x08\x01\x08\x02\x12\x02hi\x1a\x02\x08\x07",
+            "Protobuf",
+            json!({ "1": [1, 2], "2": "hi", "3": { "1": 7 } }),
+        ),
+        ("", java, "Java serialization", json!({ "classes": ["shop.Order"] })),
+        ("", b"\xff\xff\xfe", "binary", Value::Null),
+    ];
+    for (content_type, body, format, value) in cases {
+        assert_eq!(decode(content_type, "", body), (format, value));
+    }
+}
+
+#[test]
+fn each_compression_is_undone() {
+    for (compression, declared) in [
+        (Compression::Gzip, ""),
+        (Compression::Zlib, ""),
+        (Compression::Deflate, "deflate"),
+        (Compression::Zstd, ""),
+    ] {
+        assert_eq!(
+            decode("", declared, &compression.compress(b"[1]").unwrap()),
+            ("JSON", json!([1])),
+            "{compression:?}"
+        );
+    }
+}
+
+#[test]
+fn protobuf_fields_have_names_with_a_descriptor_set() {
+    let field = FieldDescriptorProto {
+        name: Some("order_id".into()),
+        number: Some(1),
+        r#type: Some(3),
+        ..Default::default()
+    };
+    let order = DescriptorProto { name: Some("Order".into()), field: vec![field], ..Default::default() };
+    let file = FileDescriptorProto {
+        name: Some("a.proto".into()),
+        package: Some("shop".into()),
+        message_type: vec![order],
+        ..Default::default()
+    };
+    let set = FileDescriptorSet { file: vec![file] }.encode_to_vec();
+    for (default_type, content_type) in
+        [(Some("shop.Order"), ""), (None, "application/protobuf; proto=shop.Order")]
+    {
+        let decoder = Decoder { descriptors: Some(Descriptors::new(&set, default_type).unwrap()) };
+        assert_eq!(
+            decoder.decode(&message(content_type, "", b"\x08\x2a").view()).value,
+            json!({ "order_id": 42 })
+        );
+    }
+    assert!(Descriptors::new(&set, Some("Order")).is_err() && Descriptors::new(b"syntax = 1", None).is_err());
+}
+
+#[test]
+fn deep_truncated_and_inflating_bodies_stay_opaque() {
+    let bomb = Compression::Zstd.compress(&vec![b' '; MAX_DECODED + 1]).unwrap();
+    let cases: [(&str, Vec<u8>, &str); 8] = [
+        ("application/json", b"[".repeat(1 << 20), "JSON nested too deep to decode"),
+        ("application/xml", b"<a>".repeat(1 << 18), "not XML though declared so"),
+        ("application/msgpack", vec![0x91; 1 << 20], "not MessagePack though declared so"),
+        ("application/msgpack", b"\xdd\xff\xff\xff\xff".to_vec(), "not MessagePack though declared so"),
+        ("application/cbor", vec![0x81; 1 << 20], "not CBOR though declared so"),
+        ("application/cbor", b"\x9b\x7f\xff\xff\xff\xff\xff\xff\xff".to_vec(), "not CBOR though declared so"),
+        ("", bomb[..20].to_vec(), "compressed, but it does not inflate"),
+        ("", bomb, "too large to decode"),
+    ];
+    for (content_type, body, kind) in cases {
+        assert!(["text", "XML", "binary"].contains(&decode(content_type, "", &body).0), "{kind}");
+        let examined = Classifier::default().examine(&message(content_type, "", &body), "dlq", None);
+        assert_eq!(examined.fingerprint.cause.body.as_deref(), Some(kind));
+    }
+}
+
+proptest! {
+    #[test]
+    fn any_bytes_get_a_view_and_a_class(
+        content_type in "|json|xml|msgpack|cbor|protobuf",
+        start in prop::sample::select(vec![&b""[..], b"\xac\xed\0\x05r\0\x01", b"{\"a\":", b"<a ", b"\x81", b"\xa1", b"\x1f\x8b"]),
+        rest: Vec<u8>,
+    ) {
+        let message = message(&content_type, "", &[start, &rest].concat());
+        prop_assert!(!Decoder::default().decode(&message.view()).format.is_empty());
+        prop_assert!(Classifier::default().examine(&message, "dlq", None).fingerprint.cause.body.is_some());
+    }
+}

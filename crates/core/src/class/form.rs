@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::contrast::{self, Census, Claim};
 use super::fingerprint::{is_unread, stable_hash};
 use super::shape::{Paths, ROOT};
-use super::split::{Elsewhere, Group, Mark, Member, split};
+use super::split::{Elsewhere, Group, Mark, Member, census, split};
 use super::{Cause, Fingerprint, template};
 
 /// So many messages that differ in one word only have a value in that place, such as a user's name.
@@ -38,12 +38,6 @@ pub struct Class {
 pub struct Former {
     paths: Paths,
     cohorts: BTreeMap<Cause, Vec<Member>>,
-}
-
-fn census<'a>(members: impl IntoIterator<Item = &'a Member>) -> Census {
-    let mut census = Census::default();
-    members.into_iter().for_each(|member| census.add(&member.shape, member.letters));
-    census
 }
 
 /// The letters of one origin and message type.
@@ -128,43 +122,44 @@ impl Former {
         let mut divided = Vec::new();
         for (cause, members) in &self.cohorts {
             let population = populations.entry(&cause.message_type).or_default();
-            for group in self.divide(cause, members, population) {
-                let own = census(group.members.iter().map(|index| &members[*index]));
+            let groups = self.divide(cause, members, population);
+            let has_marks = groups.iter().any(|group| group.mark.is_some());
+            for group in groups {
                 if group.mark.is_none() {
-                    population.unmarked.merge(&own, u64::saturating_add);
+                    population.unmarked.merge(&group.census, u64::saturating_add);
                 }
-                divided.push((cause, members, group, own));
+                divided.push((cause, group, has_marks));
             }
         }
         let mut taken = BTreeSet::new();
-        let class = |(cause, members, group, own): (&Cause, &Vec<Member>, Group, Census)| {
-            let description = self.describe(cause, &group, &own, &populations[&cause.message_type], members);
-            let core = if cause.body.is_some() { self.core_fields(&own) } else { String::new() };
-            let mark = description
-                .claims
-                .first()
-                .filter(|_| description.split_by_claim)
-                .map(|claim| &claim.statement);
-            // Classes that differ only below the top level have the same core, and need their mark too.
-            let hashes = [stable_hash(&(cause, &core)), stable_hash(&(cause, &core, mark))];
-            let hash = hashes.into_iter().find(|hash| taken.insert(*hash)).unwrap_or(hashes[1]);
-            let members = group.members.iter().map(|index| members[*index].key).collect();
-            Class { id: format!("{:012x}", hash as u64 >> 16), members, description }
+        let class = |(cause, group, has_marks): (&Cause, Group, bool)| {
+            let description = self.describe(cause, &group, &populations[&cause.message_type], has_marks);
+            let core = if cause.body.is_some() { self.core_fields(&group.census) } else { String::new() };
+            // Classes that differ only below the top level have the same core, and need more to tell them apart.
+            let mark = description.claims.first().map(|claim| &claim.statement);
+            let mut hash = stable_hash(&(cause, &core));
+            while !taken.insert(hash) {
+                hash = stable_hash(&(hash.to_string(), mark));
+            }
+            Class { id: format!("{:012x}", hash as u64 >> 16), members: group.keys, description }
         };
         // The unmarked group of each cohort comes last, and has first call on the plain id.
         divided.into_iter().rev().map(class).collect()
     }
 
     fn divide(&self, cause: &Cause, members: &[Member], population: &Population<'_>) -> Vec<Group> {
+        let all: Vec<_> = members.iter().collect();
         if cause.body.is_none() || members.len() == 1 {
-            return vec![Group { members: (0..members.len()).collect(), mark: None }];
+            return vec![Group::of(&all, None)];
         }
-        let own = census(members);
         let mut versions = population.versions.clone();
         count_versions(members, &mut versions, u64::saturating_sub);
-        let elsewhere =
-            Elsewhere { all: &less(&population.all, &own), unread: &population.unread, versions: &versions };
-        split(members, &own, &self.paths, &elsewhere, cause.reason == "delivery_limit")
+        let elsewhere = Elsewhere {
+            all: &less(&population.all, &census(members)),
+            unread: &population.unread,
+            versions: &versions,
+        };
+        split(&all, &self.paths, &elsewhere, cause.reason == "delivery_limit")
     }
 
     /// The top-level fields that every letter has, with their type where all agree on one.
@@ -178,14 +173,15 @@ impl Former {
         self.paths.write(&shared.map(|path| (path, kind(path))).collect::<Vec<_>>())
     }
 
+    /// `has_marks` says that odd letters were taken out of the group's cohort.
     fn describe(
         &self,
         cause: &Cause,
         group: &Group,
-        own: &Census,
         population: &Population<'_>,
-        members: &[Member],
+        has_marks: bool,
     ) -> Description {
+        let own = &group.census;
         let mut description = Description {
             cause: cause.clone(),
             split_by_claim: group.mark.is_some(),
@@ -202,7 +198,7 @@ impl Former {
             Some(Mark::Odd(oddity)) => vec![oddity.claim(own, &others, &self.paths)],
             Some(Mark::Version(version)) => {
                 let (field, value) = version.split_once('=').unwrap_or((version, ""));
-                let letters: u64 = group.members.iter().map(|index| members[*index].letters).sum();
+                let letters = group.letters;
                 let elsewhere = population.versions.get(version.as_str()).map_or(0, |count| count - letters);
                 vec![Claim {
                     field: field.into(),
@@ -214,9 +210,7 @@ impl Former {
                 }]
             }
             // What is left once the odd letters are taken out differs from them only by being ordinary.
-            None if group.members.len() < members.len() && less(&population.unmarked, own).letters() == 0 => {
-                Vec::new()
-            }
+            None if has_marks && less(&population.unmarked, own).letters() == 0 => Vec::new(),
             None => contrast::structure(own, &others, &self.paths),
         };
         description.ordinary = description.claims.is_empty();

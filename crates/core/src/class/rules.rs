@@ -58,7 +58,8 @@ impl Rule {
             .iter()
             .zip(subjects)
             .filter_map(|(pattern, subject)| Some((pattern.as_ref()?, subject)));
-        if !(equals(&self.spec.origin, origin) && equals(&self.spec.reason, Some(failure.reason)))
+        if !equals(&self.spec.origin, origin)
+            || !equals(&self.spec.reason, Some(failure.reason))
             || !conditions
                 .all(|(pattern, subject)| subject.as_ref().is_some_and(|subject| pattern.is_match(subject)))
         {

@@ -7,34 +7,31 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::contrast::{Census, Oddity, is_identifier};
-use super::shape::{KINDS, NULL, OBJECT, Paths, ROOT, Shape};
+use super::shape::{KINDS, NULL, OBJECT, Paths, ROOT, STRING, Shape};
 use crate::mask::words;
 
 /// Pairs are compared, so the work grows with the square of this.
 const MOST_CANDIDATES: usize = 200;
 /// How many other letters should have had an oddity, by its rate here, before its absence means something.
 const EXPECTED_ELSEWHERE: f64 = 5.0;
-/// Ids that refer to something which a sound message often lacks.
-const OPTIONAL_IDS: &[&str] = &[
-    "trace",
-    "span",
-    "correlation",
-    "causation",
-    "request",
-    "session",
-    "parent",
-    "external",
-    "coupon",
-    "promo",
-    "promotion",
-    "discount",
-    "voucher",
-    "gift",
-    "campaign",
-    "referrer",
-    "referral",
-    "affiliate",
-    "device",
+/// What a message is about. Unlike a trace or a coupon, the id of one of these is seldom optional.
+const SUBJECTS: &[&str] = &[
+    "order",
+    "customer",
+    "user",
+    "account",
+    "tenant",
+    "client",
+    "member",
+    "merchant",
+    "product",
+    "item",
+    "payment",
+    "invoice",
+    "transaction",
+    "shipment",
+    "entity",
+    "aggregate",
 ];
 
 pub(super) struct Member {
@@ -57,10 +54,29 @@ pub(super) enum Mark {
     Version(String),
 }
 
-/// Members by index, with what they all have that made them a group.
+pub(super) fn census<'a>(members: impl IntoIterator<Item = &'a Member>) -> Census {
+    let mut census = Census::default();
+    members.into_iter().for_each(|member| census.add(&member.shape, member.letters));
+    census
+}
+
 pub(super) struct Group {
-    pub(super) members: Vec<usize>,
+    pub(super) keys: Vec<i64>,
+    pub(super) letters: u64,
+    /// Of those whose bodies have a shape.
+    pub(super) census: Census,
+    /// What they all have that made them a group.
     pub(super) mark: Option<Mark>,
+}
+
+impl Group {
+    pub(super) fn of(members: &[&Member], mark: Option<Mark>) -> Self {
+        let (keys, letters) = (
+            members.iter().map(|member| member.key).collect(),
+            members.iter().map(|member| member.letters).sum(),
+        );
+        Self { keys, letters, census: census(members.iter().copied()), mark }
+    }
 }
 
 /// One bit for each member.
@@ -68,8 +84,8 @@ pub(super) struct Group {
 struct Set(Vec<u64>);
 
 impl Set {
-    fn of(members: &[Member], test: impl Fn(&Shape) -> bool) -> Self {
-        let word = |chunk: &[Member]| {
+    fn of(members: &[&Member], test: impl Fn(&Shape) -> bool) -> Self {
+        let word = |chunk: &[&Member]| {
             chunk.iter().rev().fold(0, |word, member| word << 1 | u64::from(test(&member.shape)))
         };
         Self(members.chunks(64).map(word).collect())
@@ -104,7 +120,8 @@ fn varies([some, all]: [u64; 2]) -> bool {
 }
 
 struct Splitter<'a> {
-    members: &'a [Member],
+    members: &'a [&'a Member],
+    is_crash: bool,
     census: &'a Census,
     paths: &'a Paths,
     elsewhere: &'a Elsewhere<'a>,
@@ -175,36 +192,58 @@ impl Splitter<'_> {
     }
 
     /// Whether it is a fault in most systems, though the counts cannot show it here.
-    fn is_suspect(&self, candidate: &Candidate, is_crash: bool) -> bool {
+    fn is_suspect(&self, candidate: &Candidate) -> bool {
         let (paths, path) = (self.paths, candidate.oddity.path());
-        let all = self.census.letters();
-        let is_required_id = || {
-            let name = paths.name(path);
-            paths.parent(path) == ROOT
-                && is_identifier(name)
-                && !words(name).iter().any(|word| OPTIONAL_IDS.contains(&word.as_str()))
+        let is_required_id = match &words(paths.name(path))[..] {
+            [id] => id == "id",
+            [subject, id] => id == "id" && SUBJECTS.contains(&subject.as_str()),
+            _ => false,
         };
-        // One crashing message takes all that were prefetched with it, so the odd one out is the suspect.
-        let is_odd_one_out = is_crash
-            && paths.is_single(path)
-            && candidate.letters * 5 <= all
-            && self.candidates.iter().all(|other| {
-                other.oddity.path() == path
-                    || other.has == candidate.has
-                    || !varies([other.letters.min(all - other.letters), all])
-                    || candidate.letters * 20 <= all
-            });
         match candidate.oddity {
-            Oddity::Missing(_) => is_required_id() || is_odd_one_out || self.is_another_schema(candidate),
-            Oddity::Kind(_, NULL) => is_required_id() || is_odd_one_out,
+            _ if !paths.is_single(path) => false,
+            Oddity::Missing(_) | Oddity::Kind(_, NULL) => {
+                (is_required_id && paths.parent(path) == ROOT) || self.is_odd_one_out(candidate)
+            }
             Oddity::Kind(_, kind) => {
-                let reference =
-                    if self.elsewhere.all.present(path) > 0 { self.elsewhere.all } else { self.census };
                 let typed =
                     KINDS.iter().filter(|(other, _)| *other != NULL && self.census.of_kind(path, *other) > 0);
-                paths.is_single(path) && typed.count() > 1 && reference.usual_kind(path) != kind
+                let is_odd = match self.elsewhere.all.present(path) {
+                    // Text in place of a number or an object is a far commoner slip than the reverse.
+                    0 if self.census.of_kind(path, STRING) > 0 => kind == STRING,
+                    0 => self.census.usual_kind(path) != kind,
+                    _ => self.elsewhere.all.usual_kind(path) != kind,
+                };
+                typed.count() > 1 && is_odd
             }
         }
+    }
+
+    /// One crashing message takes all that were prefetched with it, so among those the rare one is the suspect.
+    fn is_odd_one_out(&self, candidate: &Candidate) -> bool {
+        let is_alone = || {
+            self.candidates
+                .iter()
+                .all(|other| other.oddity.path() == candidate.oddity.path() || other.has == candidate.has)
+        };
+        let all = self.census.letters();
+        self.is_crash && (candidate.letters * 20 <= all || (candidate.letters * 5 <= all && is_alone()))
+    }
+
+    fn is_fault(&self, candidate: &Candidate, by_counts: bool) -> bool {
+        let varies_in = |census| varies(candidate.oddity.count(census, self.paths));
+        if !self.rest.meets(&candidate.has) || varies_in(self.elsewhere.unread) {
+            return false;
+        }
+        if !by_counts {
+            return self.is_suspect(candidate)
+                && !varies_in(self.elsewhere.all)
+                && !self.varies_in_a_group(candidate);
+        }
+        // Of two types one is the right one, and it would gather the letters of every other fault.
+        let may_be_wrong = matches!(candidate.oddity, Oddity::Missing(_) | Oddity::Kind(_, NULL))
+            || !self.paths.is_single(candidate.oddity.path())
+            || self.is_suspect(candidate);
+        may_be_wrong && (self.is_unseen_elsewhere(candidate) || self.excludes_another(candidate))
     }
 
     /// Whether as many of its siblings come and go with it as stay.
@@ -218,7 +257,11 @@ impl Splitter<'_> {
             is_sibling(*other) && Oddity::Missing(*other).count(self.census, self.paths)[0] == 0
         });
         let having = self.census.present(path);
-        having >= 3 && having * 50 >= self.census.letters() && together.count() >= staying.count().max(2)
+        let is_lacking = matches!(candidate.oddity, Oddity::Missing(_)) && self.paths.is_single(path);
+        is_lacking
+            && having >= 3
+            && having * 50 >= self.census.letters()
+            && together.count() >= staying.count().max(2)
     }
 
     fn varies_in_a_group(&self, candidate: &Candidate) -> bool {
@@ -265,42 +308,50 @@ impl Splitter<'_> {
     }
 }
 
+/// `is_crash` says that the letters hit a delivery limit.
 pub(super) fn split(
-    members: &[Member],
-    census: &Census,
+    members: &[&Member],
     paths: &Paths,
     elsewhere: &Elsewhere<'_>,
     is_crash: bool,
 ) -> Vec<Group> {
-    let rest = Set::of(members, |_| true);
-    let mut splitter =
-        Splitter { members, census, paths, elsewhere, candidates: Vec::new(), rest, groups: Vec::new() };
+    let (census, rest) = (&census(members.iter().copied()), Set::of(members, |_| true));
+    let mut splitter = Splitter {
+        members,
+        census,
+        paths,
+        elsewhere,
+        is_crash,
+        candidates: Vec::new(),
+        rest,
+        groups: Vec::new(),
+    };
     splitter.find_candidates();
-    for certain in [true, false] {
+    let select = |set: &Set| set.indices().map(|index| members[index]).collect::<Vec<_>>();
+
+    // Each of two schemas lacks the other's fields, which says nothing about faults within either.
+    let is_divide = |candidate: &&Candidate| {
+        splitter.is_another_schema(candidate) && !varies(candidate.oddity.count(elsewhere.unread, paths))
+    };
+    if let Some(Candidate { has, .. }) = splitter.candidates.iter().find(is_divide) {
+        return [has, &splitter.rest.without(has)]
+            .into_iter()
+            .flat_map(|half| split(&select(half), paths, elsewhere, is_crash))
+            .collect();
+    }
+    for by_counts in [true, false] {
         for index in 0..splitter.candidates.len() {
             let candidate = &splitter.candidates[index];
-            let oddity = candidate.oddity;
-            let is_usual_type = matches!(oddity, Oddity::Kind(_, kind) if kind != NULL && (splitter.rest.without(&candidate.has).indices().next().is_none()
-                || splitter.groups.iter().any(|(group, _)| group.meets(&candidate.has))));
-            let is_fault = splitter.rest.meets(&candidate.has)
-                && !varies(oddity.count(elsewhere.unread, paths))
-                && if certain {
-                    !is_usual_type
-                        && (splitter.is_unseen_elsewhere(candidate) || splitter.excludes_another(candidate))
-                } else {
-                    splitter.is_suspect(candidate, is_crash)
-                        && !varies(oddity.count(elsewhere.all, paths))
-                        && !splitter.varies_in_a_group(candidate)
-                };
-            if is_fault {
-                splitter.peel(&candidate.has.clone(), Mark::Odd(oddity));
+            if splitter.is_fault(candidate, by_counts) {
+                splitter.peel(&candidate.has.clone(), Mark::Odd(candidate.oddity));
             }
         }
     }
     splitter.peel_versions();
     let marked = splitter.groups.into_iter().map(|(set, mark)| (set, Some(mark)));
-    let groups = marked
-        .chain([(splitter.rest, None)])
-        .map(|(set, mark)| Group { members: set.indices().collect(), mark });
-    groups.filter(|group| !group.members.is_empty()).collect()
+    let groups = marked.chain([(splitter.rest, None)]).map(|(set, mark)| (select(&set), mark));
+    groups
+        .filter(|(members, _)| !members.is_empty())
+        .map(|(members, mark)| Group::of(&members, mark))
+        .collect()
 }

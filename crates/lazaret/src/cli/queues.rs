@@ -31,7 +31,7 @@ pub(super) struct QueueArg {
 #[derive(Args)]
 pub(super) struct PeekArgs {
     queue: String,
-    /// How many messages [default: 20, or up to 100000 with --output]
+    /// How many messages [default: 20, or up to 65535 with --output]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_MESSAGES)))]
     limit: Option<u32>,
     /// Write the messages to FILE in the export format, unmasked

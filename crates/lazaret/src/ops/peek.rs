@@ -15,8 +15,8 @@ use crate::context::{Context, Stop};
 use crate::ops::document::{describe, merged};
 use crate::ops::records::Record;
 
-/// Held by the broker for the length of the peek.
-pub const MOST_MESSAGES: u32 = 100_000;
+/// The most that one consumer can hold.
+pub const MOST_MESSAGES: u32 = u16::MAX as u32;
 /// Of messages whose contents are kept to be shown.
 const MOST_SHOWN_BYTES: usize = 32 << 20;
 /// How many messages somebody else's look, as through the management UI, is taken to have fetched.

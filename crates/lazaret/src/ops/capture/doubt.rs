@@ -46,6 +46,11 @@ impl Twins {
         self.unmatched.get_mut(&death::twin_digest(&arrival.message.view(), queue))?.pop_back()
     }
 
+    /// Gives whether there were any.
+    pub(super) fn forget(&mut self) -> bool {
+        !std::mem::take(&mut self.unmatched).is_empty()
+    }
+
     pub(super) fn may_still_come(&self) -> bool {
         self.loaded_at.is_some_and(|at| at.elapsed() < RETURN_TIME)
             && self.unmatched.values().any(|twins| !twins.is_empty())
@@ -64,6 +69,10 @@ struct Batch {
 pub(super) struct Tail(VecDeque<Batch>);
 
 impl Tail {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn push(&mut self, first: LetterId, through: u64) {
         self.0.push_back(Batch { first, through, applied_at: None });
     }

@@ -257,7 +257,7 @@ impl Capture {
                 || stop.is_requested()
                 || self.request.is_some()
             {
-                return self.leave(false).await;
+                return self.leave(depth == 0 && !self.reader.is_shared()).await;
             } else if self.spec.follow && self.planned_at.elapsed() > RECHECK {
                 self.recheck().await.map_err(|error| {
                     if error.kind == ErrorKind::Unavailable {
@@ -268,6 +268,9 @@ impl Capture {
                 })?;
             } else if depth == 0 {
                 self.check_in(false).await?;
+                if self.tail.is_empty() && !self.reader.is_shared() && self.twins.forget() {
+                    self.leave(true).await?;
+                }
                 stop.pause(IDLE_POLL).await;
             } else {
                 self.round(wanted, stop, observer).await?;

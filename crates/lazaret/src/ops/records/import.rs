@@ -1,5 +1,6 @@
 //! Reading letters from a file. The whole file is checked before the first letter is stored.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::Path;
@@ -116,7 +117,8 @@ impl Reader {
 }
 
 /// Hands on each object of a stream, or of an array in it, without holding the array in memory.
-struct Records<'a>(&'a mut dyn FnMut(Value) -> Result<(), String>);
+/// The flag is set once an array has begun.
+struct Records<'a>(&'a mut dyn FnMut(Value) -> Result<(), String>, &'a Cell<bool>);
 
 impl<'de> DeserializeSeed<'de> for Records<'_> {
     type Value = ();
@@ -138,7 +140,8 @@ impl<'de> Visitor<'de> for Records<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(Records(self.0))?.is_some() {}
+        self.1.set(true);
+        while items.next_element_seed(Records(self.0, self.1))?.is_some() {}
         Ok(())
     }
 }
@@ -149,13 +152,15 @@ fn for_each(mut file: &File, path: &Path, mut visit: impl FnMut(Parsed) -> Resul
     let mut on_record =
         |record| visit(reader.parse(record)?).map_err(|error| failure.insert(error).to_string());
     let mut json = serde_json::Deserializer::from_reader(as_text(file));
-    while json.end().is_err() {
-        let Err(cause) = Records(&mut on_record).deserialize(&mut json) else { continue };
+    // What `end` takes for trailing characters is the start of the next value.
+    while let Err(start) = json.end() {
+        let is_array = Cell::new(false);
+        let Err(cause) = Records(&mut on_record, &is_array).deserialize(&mut json) else { continue };
         let text = cause.to_string();
-        let (line, what) =
-            (cause.line(), text.rsplit_once(" at line ").map_or(text.as_str(), |(what, _)| what));
+        let what = text.rsplit_once(" at line ").map_or(text.as_str(), |(what, _)| what);
         let what =
             if cause.is_data() || cause.is_io() { what.into() } else { format!("it is not JSON ({what})") };
+        let line = if is_array.get() { cause.line() } else { start.line() }.max(1);
         return Err(failure.unwrap_or_else(|| {
             Error::input(format!("{}, line {line}: {what}. Nothing was imported", path.display()))
         }));

@@ -181,14 +181,14 @@ impl Run<'_> {
         let (mut last_tick, mut failing_since, mut grace_ends) =
             (None::<Instant>, None::<Instant>, None::<Instant>);
         while !self.targets.iter().all(Target::is_finished) {
-            if stop.is_requested() || self.request.is_some() {
-                if self.out.is_empty() || Instant::now() > *grace_ends.get_or_insert(Instant::now() + GRACE) {
-                    break;
-                }
+            let is_sending = !stop.is_requested() && self.request.is_none();
+            if !is_sending
+                && (self.out.is_empty() || Instant::now() > *grace_ends.get_or_insert(Instant::now() + GRACE))
+            {
+                break;
             }
             let is_tick = last_tick.is_none_or(|tick| tick.elapsed() >= TICK);
             last_tick = if is_tick { Some(Instant::now()) } else { last_tick };
-            let is_sending = grace_ends.is_none() && !stop.is_requested();
             // What the vault fails at is final. What the broker fails at may mend.
             if is_tick {
                 self.count_second_deaths()?;

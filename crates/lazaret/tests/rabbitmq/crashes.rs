@@ -1,0 +1,197 @@
+//! `kill -9` and broker restarts: every message is somewhere, and every possible duplicate is marked.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use lazaret_amqp::Content;
+use lazaret_lab::relay::{self, Direction};
+use lazaret_lab::{message, wait_until};
+use serde_json::{Value, json};
+
+use crate::{Shop, message_ids, order, own_node};
+
+const KILLS: u64 = 20;
+
+fn identical(_: u64) -> Content {
+    message("shop", "order.created", "{}", json!({}))
+}
+
+fn tally(ids: impl IntoIterator<Item = String>) -> BTreeMap<String, u64> {
+    ids.into_iter().fold(BTreeMap::new(), |mut counts, id| {
+        *counts.entry(id).or_default() += 1;
+        counts
+    })
+}
+
+fn in_vault(shop: &Shop, state: &str) -> BTreeMap<String, u64> {
+    tally(
+        shop.cli
+            .list(&format!("--state {state}"))
+            .iter()
+            .map(|letter| letter["message_id"].as_str().unwrap_or_default().into()),
+    )
+}
+
+/// Runs `line` and kills it once the broker has sent it a random number of bytes, again and again.
+/// Bytes, unlike time, land the kills in the midst of the work on a fast machine and a slow one alike.
+fn kill_often(shop: &Shop, line: impl Fn() -> String, most_bytes: usize, is_done: impl Fn() -> bool) -> u64 {
+    let seed = fastrand::u64(..);
+    eprintln!("seed {seed}");
+    let (mut random, mut kills) = (fastrand::Rng::with_seed(seed), 0);
+    while kills < KILLS && !is_done() {
+        let (left, (reached, is_reached)) = (
+            std::sync::atomic::AtomicIsize::new(random.isize(2000..most_bytes as isize)),
+            std::sync::mpsc::channel(),
+        );
+        let port = relay::start(&shop.broker.endpoint.address(), move |_, piece| {
+            let _ = (left.fetch_sub(piece.len() as isize, Ordering::Relaxed) < piece.len() as isize)
+                .then(|| reached.send(()));
+            true
+        });
+        let url = shop.url().replace(&shop.broker.endpoint.address(), &format!("127.0.0.1:{port}"));
+        let mut running = shop.cli.spawn(&format!("{} --yes --broker {url}", line()));
+        wait_until("it is time to kill", || {
+            is_reached.recv_timeout(std::time::Duration::from_millis(50)).is_ok() || running.has_ended()
+        });
+        kills += u64::from(!running.has_ended());
+    }
+    kills
+}
+
+fn capture_survives(shop: &Shop, make: fn(u64) -> Content, count: u64) {
+    shop.kill((0..count).map(make));
+    shop.cli.ok("protect dlq");
+    let limit = count / 8;
+    let line = || format!("capture dlq --limit {}", fastrand::u64(limit / 2..limit));
+    let kills = kill_often(shop, line, limit as usize * 450, || {
+        shop.cli.count("captured") >= count && shop.depth("dlq") == 0
+    });
+    assert!(kills >= 5, "only {kills} kills hit");
+    assert_eq!(shop.cli.ok("capture dlq")["remaining"], 0);
+
+    let (sure, doubtful) = (in_vault(shop, "captured"), in_vault(shop, "in_doubt"));
+    let published =
+        tally((0..count).map(make).map(|content| {
+            lazaret_core::Message::from(content).view().message_id().unwrap_or_default().into()
+        }));
+    for (id, copies) in &published {
+        let [sure, doubtful] = [&sure, &doubtful].map(|counts| counts.get(id).copied().unwrap_or(0));
+        assert!(sure <= *copies, "{id} has an unmarked duplicate");
+        assert!(sure + doubtful >= *copies && sure > 0, "{id} is lost");
+    }
+    shop.cli.ok("vault verify");
+}
+
+#[test]
+fn killing_a_capture_loses_nothing_and_marks_every_duplicate() {
+    capture_survives(&Shop::with_exposed_dlq(), order, 8000);
+}
+
+#[test]
+fn killing_a_capture_of_identical_messages_accounts_for_them_all() {
+    capture_survives(&Shop::with_exposed_dlq(), identical, 1000);
+    capture_survives(&Shop::new(), identical, 1000);
+}
+
+#[test]
+fn killing_a_capture_behind_a_safety_net_loses_nothing() {
+    capture_survives(&Shop::with_dlq("quorum", json!({ "x-delivery-limit": 0 })), order, 2000);
+}
+
+#[test]
+fn letters_whose_acks_never_arrived_come_again_and_are_marked_beside_their_twins() {
+    let shop = Shop::new();
+    shop.kill((0..10).map(order));
+    const ACK: &[u8] = &[0, 60, 0, 80];
+    let was_cut = Arc::new(AtomicBool::new(false));
+    let port = relay::start(&shop.broker.endpoint.address(), move |direction, piece| {
+        !(direction == Direction::ToServer
+            && piece.windows(4).any(|window| window == ACK)
+            && !was_cut.swap(true, Ordering::Relaxed))
+    });
+    let url = shop.url().replace(&shop.broker.endpoint.address(), &format!("127.0.0.1:{port}"));
+    let report = shop.cli.ok(&format!("capture dlq --broker {url}"));
+    assert_eq!([&report["captured"], &report["in_doubt"]], [20, 10]);
+    shop.cli.run("show L11").exits(0).says("second delivery of L1");
+
+    let report = shop.cli.partly("replay --all");
+    assert_eq!([&report["replayed"], &report["skipped"]], [10, 10]);
+    assert_eq!(shop.cli.ok("settle --id L11 --as captured")["settled"], 1);
+    assert_eq!(shop.cli.ok("settle --all --as archived")["settled"], 9);
+    shop.cli.ok("replay --all");
+    assert_eq!(shop.drain_ids("orders"), message_ids((0..10).chain([0])));
+}
+
+/// Every letter has arrived once, or is in doubt and has arrived at most once.
+fn assert_sent_once(shop: &Shop, chosen: &[Value]) {
+    let arrived = tally(shop.drain("orders").iter().map(|delivery| {
+        crate::headers(&delivery.content)["lazaret-id"].as_str().unwrap().split('-').next().unwrap().into()
+    }));
+    let chosen: std::collections::BTreeSet<_> =
+        chosen.iter().map(|letter| letter["id"].as_str().unwrap()).collect();
+    let mut letters = shop.cli.list("");
+    letters.retain(|letter| chosen.contains(letter["id"].as_str().unwrap()));
+    assert!(letters.len() == chosen.len() && arrived.keys().all(|id| chosen.contains(id.as_str())));
+    for letter in letters {
+        let copies = arrived.get(letter["id"].as_str().unwrap()).copied().unwrap_or(0);
+        assert!(
+            (letter["state"] == "replayed" && copies == 1) || (letter["state"] == "in_doubt" && copies <= 1),
+            "{copies} of {letter}"
+        );
+    }
+}
+
+fn replay_survives(make: fn(u64) -> Content, count: u64) {
+    let shop = Shop::new();
+    shop.kill_and_capture((0..count).map(make));
+    let chosen = shop.cli.list("");
+    let doubts = std::cell::Cell::new(0);
+    let line = || {
+        let now = shop.cli.count("in_doubt");
+        assert!(
+            now - doubts.replace(now) <= lazaret::ops::replay::WINDOW,
+            "more than one window is in doubt"
+        );
+        (if shop.cli.ok("jobs")["jobs"][0]["kind"] == "replay" { "jobs resume 2" } else { "replay --all" })
+            .to_owned()
+    };
+    let kills = kill_often(&shop, line, count as usize * 30, || shop.cli.count("waiting") == 0);
+    assert!(kills >= 5, "only {kills} kills hit");
+    shop.cli.run(&format!("{} --yes", line()));
+    assert_eq!(shop.cli.count("waiting"), 0);
+    assert_sent_once(&shop, &chosen);
+}
+
+#[test]
+fn a_killed_replay_resumes_without_sending_a_letter_twice() {
+    replay_survives(order, 8000);
+    replay_survives(identical, 1000);
+}
+
+#[test]
+fn capture_and_replay_outlive_a_broker_that_is_killed() {
+    let mut node = own_node("");
+    let shop = Shop::on(node.broker.vhost(), "quorum", json!({}));
+    shop.kill((0..30_000).map(order));
+    shop.cli.ok("protect dlq");
+    let capture = shop.cli.spawn("capture dlq --follow --yes");
+    wait_until("it is capturing", || shop.depth("dlq") < 20_000);
+    node.kill();
+    node.boot().unwrap();
+    wait_until("all are captured", || shop.cli.count("waiting") >= 30_000 && shop.depth("dlq") == 0);
+    capture.interrupt().exits(0);
+    assert_eq!(in_vault(&shop, "captured"), tally(message_ids(0..30_000)));
+
+    let chosen = shop.cli.list("--state captured --limit 6000");
+    let replay = shop.cli.spawn("replay --state captured --limit 6000 --rate 2000 --yes --json");
+    wait_until("it is sending", || shop.depth("orders") > 500);
+    node.kill();
+    node.boot().unwrap();
+    let report: Value = replay.wait().json();
+    // It goes on by itself if the broker is back within its patience, and can be resumed otherwise.
+    if report["unsent"] != 0 {
+        shop.cli.run(&format!("jobs resume {} --yes", report["job"]));
+    }
+    assert_sent_once(&shop, &chosen);
+}

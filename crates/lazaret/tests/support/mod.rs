@@ -1,0 +1,184 @@
+//! Runs the real binary, with a vault of its own.
+#![allow(dead_code, reason = "each test binary uses a part of it")]
+
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) struct Cli {
+    folder: TempDir,
+    environment: Vec<(&'static str, String)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) status: i32,
+    pub(crate) out: String,
+    pub(crate) err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { status: output.status.code().unwrap_or(-1), out, err }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub(crate) fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "\n{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn says(self, text: &str) -> Self {
+        assert!(
+            self.out.contains(text) || self.err.contains(text),
+            "no {text:?} in\n{}{}",
+            self.out,
+            self.err
+        );
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn never_says(self, text: &str) -> Self {
+        assert!(
+            !self.out.contains(text) && !self.err.contains(text),
+            "{text:?} in\n{}{}",
+            self.out,
+            self.err
+        );
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|_| panic!("not one JSON object:\n{}{}", self.out, self.err))
+    }
+}
+
+impl Cli {
+    pub(crate) fn new() -> Self {
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            environment: vec![("LAZARET_VAULT", "vault.db".into()), ("TZ", "UTC".into())],
+        }
+    }
+
+    pub(crate) fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.environment.push((name, value.into()));
+        self
+    }
+
+    pub(crate) fn with_config(self, text: &str) -> Self {
+        self.write("config.toml", text);
+        self.with("LAZARET_CONFIG", "config.toml")
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// `line` is read by the shell, after the binary's name; `prelude` runs before.
+    pub(crate) fn command(&self, prelude: &str, line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{prelude} exec \"$0\" {line}"), env!("CARGO_BIN_EXE_lazaret")]);
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .envs(self.environment.clone())
+            .current_dir(self.folder.path());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Ran {
+        self.command("", line).output().unwrap().into()
+    }
+
+    pub(crate) fn spawn(&self, line: &str) -> Running {
+        Running(Some(self.command("", line).spawn().unwrap()))
+    }
+
+    /// Answers yes, and expects success.
+    #[track_caller]
+    pub(crate) fn ok(&self, line: &str) -> Value {
+        self.run(&format!("{line} --json --yes")).exits(0).json()
+    }
+
+    /// Answers yes, and expects it to be done only in part.
+    #[track_caller]
+    pub(crate) fn partly(&self, line: &str) -> Value {
+        self.run(&format!("{line} --json --yes")).exits(1).json()
+    }
+
+    #[track_caller]
+    pub(crate) fn list(&self, selection: &str) -> Vec<Value> {
+        self.run(&format!("list --json {selection}"))
+            .exits(0)
+            .out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn classes(&self, selection: &str) -> Vec<Value> {
+        self.ok(&format!("classes {selection}"))["classes"].as_array().unwrap().clone()
+    }
+
+    /// One term of the reconciliation, which must add up. 0 while there is no vault.
+    #[track_caller]
+    pub(crate) fn count(&self, term: &str) -> u64 {
+        if self.path("vault.db").exists() { self.ok("vault")[term].as_u64().unwrap() } else { 0 }
+    }
+}
+
+/// Killed when dropped.
+pub(crate) struct Running(Option<Child>);
+
+impl Running {
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.0.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
+    pub(crate) fn wait(mut self) -> Ran {
+        self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+
+    pub(crate) fn press_ctrl_c(&self) {
+        let process = rustix::process::Pid::from_child(self.0.as_ref().unwrap());
+        rustix::process::kill_process(process, rustix::process::Signal::INT).unwrap();
+    }
+
+    pub(crate) fn interrupt(self) -> Ran {
+        self.press_ctrl_c();
+        self.wait()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.0 {
+            let _ = (child.kill(), child.wait());
+        }
+    }
+}
+
+/// One field of each object.
+pub(crate) fn column(objects: &[Value], field: &str) -> Value {
+    objects.iter().map(|object| object[field].clone()).collect()
+}

@@ -1,0 +1,73 @@
+use serde_json::json;
+
+use crate::support::Cli;
+use crate::{gzip, record, rejected, with, with_header};
+
+#[test]
+fn untouched_fields_keep_their_exact_values_and_order() {
+    let cli = Cli::new();
+    let original = r#"{"z":1.10,"gone":0,"big":123456789012345678901234567890,"m":{"gone":0,"y":1e+400,"x":"é"},"neg":-0.0,"a":1}"#;
+    cli.add([record(original, "rejected", 0)]);
+    let edit = "edit --all --jq 'del(.gone, .m.gone) | .new = true | .a += 1'";
+    cli.run(edit).exits(3).says("-  \"gone\": 0,").says("+  \"new\": true");
+    assert_eq!(cli.raw_body("L1"), original.as_bytes());
+    assert_eq!(cli.ok(edit)["edited"], 1);
+    assert_eq!(
+        String::from_utf8(cli.raw_body("L1")).unwrap(),
+        r#"{"z":1.10,"big":123456789012345678901234567890,"m":{"y":1e+400,"x":"é"},"neg":-0.0,"a":2,"new":true}"#
+    );
+    assert_eq!(cli.raw_body("L1 --original"), original.as_bytes());
+    cli.ok("edit --all --revert");
+    assert_eq!(cli.raw_body("L1"), original.as_bytes());
+}
+
+#[test]
+fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
+    let cli = Cli::new();
+    let latin = with(
+        record(b"{\"a\":1,\"b\":\"\xe9\"}", "rejected", 0),
+        "/properties",
+        "content_type",
+        "application/json; charset=latin1",
+    );
+    cli.add([record(gzip(b"{\"a\":1}"), "rejected", 0), latin, rejected(json!({ "a": "text" }))]);
+    let report = cli.partly("edit --all --jq '.a += 1'");
+    assert_eq!([&report["edited"], &report["skipped"]], [2, 1]);
+    assert_eq!(
+        std::io::read_to_string(flate2::read::GzDecoder::new(&cli.raw_body("L1")[..])).unwrap(),
+        "{\"a\":2}"
+    );
+    assert_eq!(cli.raw_body("L2"), b"{\"a\":2,\"b\":\"\xe9\"}");
+
+    cli.run("edit --all --yes --jq 'if .a == \"text\" then last(repeat(.)) else .a = 9 end'")
+        .exits(2)
+        .says("was stopped");
+    assert_eq!(cli.ok("show L1")["body"], json!({ "a": 2 }), "a stopped edit changes no letter");
+    assert_eq!(cli.partly("edit --id L3 --jq '., .'")["skipped"], 1);
+}
+
+#[test]
+fn text_that_is_not_json_can_be_mended_into_json() {
+    let cli = Cli::new();
+    cli.add([record("{\"a\": 1", "rejected", 0)]);
+    cli.ok("edit --all --jq '. + \"}\"'");
+    assert_eq!(cli.ok("show L1")["body"], json!({ "a": 1 }));
+}
+
+#[test]
+fn headers_are_set_and_removed_and_an_editor_changes_one_body() {
+    let cli = Cli::new().with("EDITOR", "sed -i 's/1/2/; $s/$/\\n/'");
+    cli.add([
+        with_header(with_header(rejected(json!({ "a": 1 })), "old", 1), "kept", 2),
+        rejected(json!({})),
+    ]);
+    cli.ok("edit --id L1 --remove-header old --set-header text=5 --set-header number:=5");
+    let letter = cli.ok("show L1");
+    assert_eq!(
+        ["old", "kept", "text", "number"].map(|name| letter["header_types"][name].as_str()),
+        [None, Some("int64"), Some("string"), Some("int64")]
+    );
+    cli.run("edit --all --editor --yes").exits(2).says("one letter");
+    cli.ok("edit --id L1 --editor");
+    assert_eq!((cli.raw_body("L1"), &cli.ok("show L1")["revision"]), (b"{\"a\":2}".to_vec(), &json!(2)));
+}

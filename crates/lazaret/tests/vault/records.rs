@@ -1,0 +1,125 @@
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::support::{Cli, column};
+use crate::{record, rejected, with};
+
+#[test]
+fn an_export_holds_everything_and_importing_twice_adds_nothing() {
+    let (first, second) = (Cli::new(), Cli::new());
+    first.add([rejected(json!({ "a": 1 })), record(b"\xff\0", "expired", 5), rejected(json!({ "a": 1 }))]);
+    assert_eq!(first.ok("import get.json")["imported"], 0);
+    first.ok("edit --id L1 --jq '.a = 2'");
+    first.ok("archive --id L2");
+    assert_eq!(first.ok("export --output all.jsonl")["exported"], 3, "identical messages are both kept");
+    assert_eq!(first.path("all.jsonl").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(first.ok("import all.jsonl")["imported"], 0);
+
+    let export = first.read("all.jsonl");
+    let utf16: Vec<u8> = format!("\u{feff}{}\r\n", export.replace('\n', "\r\n\r\n"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    second.write("from-powershell.jsonl", utf16);
+    second.write("twice.jsonl", export.repeat(2));
+    assert_eq!(
+        [second.ok("import from-powershell.jsonl"), second.ok("import - < twice.jsonl")]
+            .map(|report| report["imported"].clone()),
+        [3, 0]
+    );
+    assert_eq!(second.run("export").exits(0).out, export);
+    second.ok("archive --all --undo");
+    assert_eq!(second.count("waiting"), 3);
+
+    first.run("export --output all.jsonl").exits(3).says("Replace");
+    first.run("export --output vault.db --yes").exits(3).says("is the vault");
+}
+
+#[test]
+fn a_bad_record_is_named_by_its_line_and_nothing_is_imported() {
+    let cli = Cli::new();
+    let good = rejected(json!({})).to_string();
+    let truncated = with(rejected(json!({})), "", "payload_bytes", 50_000).to_string();
+    let cases = [
+        ("{\"lazaret\": 1}", "missing field"),
+        ("{\"lazaret\": 9}", "newer"),
+        (truncated.as_str(), "truncate"),
+        ("id,class", "not JSON"),
+        ("{\"a\": 1}", "neither"),
+        ("7", "JSON object"),
+    ];
+    for (bad, words) in cases {
+        cli.write("bad.jsonl", format!("{good}\n\n{bad}\n{good}\n"));
+        cli.run("import bad.jsonl").exits(2).says("bad.jsonl, line 3").says(words);
+    }
+    cli.write("cut.jsonl", format!("{good}\n{}\n{good}\n", &good[..good.len() - 1]));
+    cli.run("import cut.jsonl").exits(2).says("cut.jsonl, line 2");
+    assert_eq!(cli.count("captured"), 0);
+}
+
+#[test]
+fn csv_cells_are_never_formulas() {
+    let cli = Cli::new();
+    cli.add(
+        ["=1+1", " @SUM(A1)", "-2", "a,\"b\"\nc"]
+            .map(|text| with(record(text, "rejected", 0), "/properties", "content_type", "text/plain")),
+    );
+    cli.ok("export --output letters.csv");
+    let bodies: Vec<_> = csv::Reader::from_path(cli.path("letters.csv"))
+        .unwrap()
+        .records()
+        .map(|row| row.unwrap()[13].to_owned())
+        .collect();
+    assert_eq!(bodies, ["'=1+1", "' @SUM(A1)", "'-2", "a,\"b\"\nc"]);
+}
+
+#[test]
+fn prune_gives_disk_back_spares_the_undecided_and_the_counts_add_up() {
+    let cli = Cli::new();
+    let long_ago = |number: u64| {
+        with(
+            record(format!("{number}{}", "x".repeat(20_000)), "rejected", 0),
+            "/properties/headers/x-death/0",
+            "time",
+            1_000_000_000 + number,
+        )
+    };
+    cli.add((0..400).map(long_ago));
+    let size = || cli.path("vault.db").metadata().unwrap().len();
+    let before = size();
+    assert_eq!(cli.ok("prune --older-than 1d")["pruned"], 0);
+    cli.run("prune --state captured --yes").exits(3).says("--include-undecided");
+    cli.ok("archive --limit 300");
+    cli.run("prune --all").exits(3).says("--yes");
+    assert_eq!(cli.ok("prune --older-than 36500d")["pruned"], 0);
+    let pruned = cli.ok(&format!("prune --max-size {}", before * 3 / 4))["pruned"].as_u64().unwrap();
+    assert!((90..120).contains(&pruned) && size() < before * 4 / 5, "{pruned} {} {before}", size());
+    assert_eq!(cli.ok("prune --older-than 1d")["pruned"], 300 - pruned);
+    cli.run("prune --max-size 1KB --yes").exits(1).says("may not be pruned");
+    assert_eq!(cli.ok("prune --limit 1 --include-undecided")["pruned"], 1);
+    cli.run("vault")
+        .exits(0)
+        .says("400 captured = 0 replayed + 0 restored + 0 archived + 0 in doubt + 99 waiting + 301 pruned");
+    cli.ok("vault verify");
+}
+
+#[test]
+fn a_backup_opens_as_a_vault_and_the_history_says_who_did_what() {
+    let cli = Cli::new();
+    cli.add([rejected(json!({}))]).ok("mark deployed 1.4");
+    cli.ok("vault backup copy.db");
+    cli.run("vault backup copy.db").exits(3).says("exists");
+    assert_eq!(cli.path("copy.db").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(cli.list("--vault copy.db"), cli.list(""));
+    let history = cli.ok("history")["history"].as_array().unwrap().clone();
+    assert_eq!(
+        (column(&history, "action"), &history[1]["detail"]),
+        (json!(["backup", "mark", "import"]), &json!("deployed 1.4"))
+    );
+    assert!(
+        history
+            .iter()
+            .all(|entry| entry["actor"].as_str().unwrap().contains('@') && entry["outcome"] != Value::Null)
+    );
+}
