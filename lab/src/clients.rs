@@ -9,6 +9,8 @@ use anyhow::Result;
 use crate::install::{cached, conda, pip};
 use crate::process::run;
 
+pub const SPRING: &str = "3.2.8";
+
 fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("clients")
 }
@@ -43,20 +45,21 @@ fn java_tool(name: &str) -> Result<Command> {
     Ok(tool)
 }
 
-/// Java, set to run `class` of the Maven project `project`. Compiling denies every lint.
-pub fn java(project: &str, class: &str) -> Result<Command> {
+/// Fetches a Maven project's libraries at `release` and compiles it, with every lint denied. Gives the folder.
+pub(crate) fn build(project: &str, release: &str) -> Result<PathBuf> {
     let folder = sources().join(project);
     let mut files: Vec<_> = folder.read_dir()?.flatten().map(|entry| entry.path()).collect();
     files.sort();
     let mut content = DefaultHasher::new();
     files.iter().try_for_each(|file| std::fs::read(file).map(|bytes| bytes.hash(&mut content)))?;
-    let built = cached(&format!("{project}-{:08x}", content.finish() as u32), |built| {
+    cached(&format!("{project}-{release}-{:08x}", content.finish() as u32), |built| {
         std::fs::copy(folder.join("pom.xml"), built.join("pom.xml"))?;
         run(java_tool("mvn")?.current_dir(built).args([
             "-q",
             "-B",
             "dependency:copy-dependencies",
             "-DoutputDirectory=lib",
+            &format!("-Drelease={release}"),
         ]))?;
         let code = files.iter().filter(|file| file.extension().is_some_and(|ending| ending == "java"));
         run(java_tool("javac")?
@@ -64,7 +67,12 @@ pub fn java(project: &str, class: &str) -> Result<Command> {
             .args(["-Xlint:all,-path,-processing,-classfile", "-Werror", "-cp", "lib/*", "-d", "."])
             .args(code))
         .map(drop)
-    })?;
+    })
+}
+
+/// Java, with a project's classes on its path. Add the class to run.
+pub fn java(project: &str, release: &str) -> Result<Command> {
+    let built = build(project, release)?;
     let mut java = java_tool("java")?;
     // A short-lived JVM on two cores starts faster without the optimising compiler.
     java.args([
@@ -72,7 +80,6 @@ pub fn java(project: &str, class: &str) -> Result<Command> {
         "-XX:+UseSerialGC",
         "-cp",
         &format!("{0}:{0}/lib/*", built.display()),
-        class,
     ]);
     Ok(java)
 }
@@ -83,5 +90,6 @@ pub fn prepare() -> Result<()> {
     for check in [&["check"][..], &["format", "--check"]] {
         run(Command::new(&ruff).args(check).arg("--no-cache").arg(sources()))?;
     }
-    java("spring", "").map(drop)
+    crate::RELEASES.iter().try_for_each(|release| build("activemq", release).map(drop))?;
+    build("spring", SPRING).map(drop)
 }

@@ -6,6 +6,7 @@
     reason = "a scenario that cannot be staged must fail its test"
 )]
 
+mod activemq;
 mod certificates;
 pub mod clients;
 mod consumer;
@@ -18,6 +19,7 @@ mod vhost;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use activemq::{ActiveMq, RELEASE_VARIABLE, RELEASES};
 pub use consumer::{Answer, Consumer};
 pub use node::{Node, Series};
 pub use process::{Process, free_port};
@@ -31,6 +33,14 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
     RUNTIME.block_on(future)
+}
+
+fn http() -> &'static reqwest::Client {
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        let tls = lazaret_net::TlsFiles::default().client_config(true).unwrap();
+        reqwest::Client::builder().tls_backend_preconfigured(tls).pool_max_idle_per_host(0).build().unwrap()
+    });
+    &CLIENT
 }
 
 /// Polls until `probe` gives a value, and panics at the deadline.

@@ -38,15 +38,11 @@ pub fn message(exchange: &str, key: &str, body: impl Into<Vec<u8>>, properties: 
 pub struct Broker {
     pub endpoint: Endpoint,
     pub management: String,
-    http: reqwest::Client,
 }
 
 impl Broker {
     pub fn new(url: &str, management: &str) -> Self {
-        let endpoint: Endpoint = url.parse().unwrap();
-        let tls = endpoint.tls.client_config(management.starts_with("https")).unwrap();
-        let http = reqwest::Client::builder().tls_backend_preconfigured(tls).build().unwrap();
-        Self { endpoint, management: management.trim_end_matches('/').into(), http }
+        Self { endpoint: url.parse().unwrap(), management: management.trim_end_matches('/').into() }
     }
 
     pub fn from_environment() -> Self {
@@ -63,8 +59,7 @@ impl Broker {
             self.management,
             path.iter().map(|part| encode(part)).collect::<Vec<_>>().join("/")
         );
-        let request = self
-            .http
+        let request = crate::http()
             .request(method.parse().unwrap(), url)
             .basic_auth(&self.endpoint.user, Some(&self.endpoint.password.0));
         let request = if body.is_null() { request } else { request.json(&body) };

@@ -1,62 +1,100 @@
 //! The walk-through: an incident on a real broker, from `queues` to `replay`.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use lazaret_lab::{Answer, Consumer, Node, Series};
+use lazaret_lab::{ActiveMq, Answer, Consumer, Node, RELEASES, Series};
 use serde_json::Value;
 
 const VHOST: &str = "lazaret-demo";
 
-pub(crate) fn run() -> Result<()> {
-    let binary = crate::build("dev")?;
+struct Walk<'a> {
+    binary: &'a Path,
+    broker: String,
+    management: &'a str,
+    vault: PathBuf,
+}
+
+impl Walk<'_> {
+    fn lazaret(&self, line: &str) -> Command {
+        let mut command = Command::new(self.binary);
+        command.args(line.split(' ')).env_remove("LAZARET_CONFIG").env("LAZARET_VAULT", &self.vault);
+        command.env("LAZARET_BROKER", &self.broker).env("LAZARET_MANAGEMENT", self.management);
+        command
+    }
+
+    fn step(&self, why: &str, line: &str) -> Result<()> {
+        println!("\n# {why}\n$ lazaret {line}");
+        crate::succeed(&mut self.lazaret(line))
+    }
+
+    /// Up to the replay. Gives the largest class's id and size.
+    fn investigate(&self, queue: &str) -> Result<(String, u64)> {
+        self.step("What is there, and is it safe to look?", "queues")?;
+        self.step("Take the dead letters into the vault.", &format!("capture {queue} --yes"))?;
+        self.step("Why did they fail?", "classes")?;
+        let classes: Value = serde_json::from_slice(&self.lazaret("classes --json").output()?.stdout)?;
+        let largest = &classes["classes"][0];
+        largest["id"].as_str().map(Into::into).zip(largest["count"].as_u64()).context("no class was found")
+    }
+
+    fn replay(&self, class: &str, settle: &str) -> Result<()> {
+        self.step(
+            "The consumer is mended and running. Replay that class.",
+            &format!("replay --class {class} --settle {settle} --yes"),
+        )?;
+        self.step("Every letter is accounted for.", "vault")
+    }
+}
+
+fn rabbitmq(binary: &Path) -> Result<()> {
     println!("Starting RabbitMQ 4.3 on loopback.");
     let node = Node::start(Series::V4_3, "")?;
-    let lazaret = |vhost: &str, arguments: &[&str]| {
-        let mut command = Command::new(&binary);
-        command
-            .args(arguments)
-            .env_remove("LAZARET_CONFIG")
-            .env("LAZARET_VAULT", node.folder().join("vault.db"));
-        command
-            .env("LAZARET_BROKER", format!("{}/{vhost}", node.url()))
-            .env("LAZARET_MANAGEMENT", &node.broker.management);
-        command
+    let mut walk = Walk {
+        binary,
+        broker: node.url(),
+        management: &node.broker.management,
+        vault: node.folder().join("vault.db"),
     };
-    let step = |why: &str, vhost: &str, arguments: &[&str]| {
-        let typed: Vec<_> = arguments
-            .iter()
-            .map(|word| if word.contains(' ') { format!("'{word}'") } else { (*word).into() })
-            .collect();
-        println!("\n# {why}\n$ lazaret {}", typed.join(" "));
-        crate::succeed(&mut lazaret(vhost, arguments))
-    };
-    step("Stage an incident: 5,000 dead letters from three queues.", "", &["demo", "--yes"])?;
-    step("What is there, and is it safe to look?", VHOST, &["queues"])?;
-    step(
-        "Protect the dead-letter queue, and take its letters into the vault.",
-        VHOST,
-        &["capture", "shop.dlq", "--yes"],
-    )?;
-    step("Why did they fail?", VHOST, &["classes"])?;
-    step("One letter of the largest class.", VHOST, &["show", "L1"])?;
-
-    let classes: Value = serde_json::from_slice(&lazaret(VHOST, &["classes", "--json"]).output()?.stdout)?;
-    let (class, letters) = classes["classes"][0]["id"]
-        .as_str()
-        .zip(classes["classes"][0]["count"].as_u64())
-        .context("no class was found")?;
+    walk.step("Stage an incident: 5,000 dead letters from three queues.", "demo --yes")?;
+    walk.broker = format!("{}/{VHOST}", node.url());
+    let (class, letters) = walk.investigate("shop.dlq")?;
+    walk.step("One letter of the largest class.", "show L1")?;
     let vhost = node.broker.vhost_named(VHOST);
     let consumer = Consumer::start(&vhost, "orders", |_| Answer::Ack);
-    step(
-        "The consumer of orders is mended and running. Replay that class.",
-        VHOST,
-        &["replay", "--class", class, "--settle", "6s", "--yes"],
-    )?;
+    walk.replay(&class, "6s")?;
     ensure!(consumer.count() as u64 == letters, "the consumer got {} of {letters}", consumer.count());
-    step("Every letter is accounted for.", VHOST, &["vault"])?;
+    Ok(())
+}
+
+fn activemq(binary: &Path) -> Result<()> {
+    println!("\nStarting ActiveMQ {} on loopback, with a Java consumer that fails.", RELEASES[0]);
+    let broker = ActiveMq::start(RELEASES[0], &[], None)?;
+    broker.send_and_fail("payments", 300, r#"{"payment_id": #}"#);
+    broker.java(&["listen", "orders", "null", "1"]);
+    broker.send("orders", 600, r#"{"order_id": #, "customer_id": null}"#);
+    broker.await_depth("ActiveMQ.DLQ", 900);
+    broker.java(&["stop"]);
+    let walk = Walk {
+        binary,
+        broker: broker.url(),
+        management: &broker.jolokia,
+        vault: broker.folder().join("vault.db"),
+    };
+    let (class, letters) = walk.investigate("ActiveMQ.DLQ")?;
+    broker.java(&["listen", "orders", "", "1"]);
+    walk.replay(&class, "2s")?;
+    ensure!(broker.java(&["processed"]).len() as u64 == letters, "the consumer did not get all {letters}");
+    Ok(())
+}
+
+pub(crate) fn run() -> Result<()> {
+    let binary = crate::build("dev")?;
+    rabbitmq(&binary)?;
+    activemq(&binary)?;
     println!(
-        "\nThe demo's broker and vault are now removed. `cargo xtask broker` keeps a broker running to try things on."
+        "\nThe demo's brokers and vaults are now removed. `cargo xtask broker` keeps a RabbitMQ running to try things on."
     );
     Ok(())
 }

@@ -13,20 +13,22 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use lazaret_lab::{BROKER_VARIABLE, MANAGEMENT_VARIABLE, Node, Series};
+use lazaret_lab::{BROKER_VARIABLE, MANAGEMENT_VARIABLE, Node, RELEASE_VARIABLE, RELEASES, Series};
+use serde_json::Value;
 
 /// Most tests wait for a broker's statistics, so more of them run at once than there are cores.
-const TEST_THREADS: &str = "8";
+const RABBITMQ_THREADS: &str = "8";
+const ACTIVEMQ_THREADS: &str = "3";
 
 #[derive(Parser)]
 enum Task {
-    /// Stage an incident on a real RabbitMQ, and walk through it
+    /// Stage an incident on each kind of broker, and walk through it
     Demo,
-    /// Run every test, against each supported RabbitMQ
+    /// Run every test, against each supported broker
     Test {
-        /// Only this RabbitMQ: 3.13, 4.2 or 4.3
-        #[arg(long, value_parser = parse_series)]
-        rabbitmq: Option<Series>,
+        /// Only this broker: RabbitMQ 3.13, 4.2 or 4.3, or ActiveMQ 5 or 6
+        #[arg(long, value_parser = ["3.13", "4.2", "4.3", "5", "6"])]
+        broker: Option<String>,
         /// Only tests whose name contains this
         filter: Option<String>,
     },
@@ -74,24 +76,48 @@ fn build(profile: &str) -> Result<PathBuf> {
     Ok(target.join(profile.replace("dev", "debug")).join("lazaret"))
 }
 
-fn test(only: Option<Series>, filter: Option<&str>) -> Result<()> {
+fn suites_without_a_broker() -> Result<Vec<String>> {
+    let metadata: Value =
+        serde_json::from_slice(&cargo(&["metadata", "--no-deps", "--format-version", "1"]).output()?.stdout)?;
+    let targets = metadata["packages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|package| package["targets"].as_array().unwrap());
+    let suites =
+        targets.filter(|target| target["kind"][0] == "test").map(|target| target["name"].as_str().unwrap());
+    Ok(suites.filter(|suite| !["rabbitmq", "activemq"].contains(suite)).map(Into::into).collect())
+}
+
+fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
     succeed(&mut cargo(&["test", "--workspace", "--no-run"]))?;
     lazaret_lab::clients::prepare()?;
-    let tests = |which: &[&str]| {
+    let tests = |which: &[&str], threads: &str| {
         let mut tests = cargo(&["test", "--workspace", "--no-fail-fast"]);
-        tests.args(which).arg("--").args(filter).args(["--test-threads", TEST_THREADS]);
+        tests.args(which).arg("--").args(filter).args(["--test-threads", threads]);
         tests
     };
-    if std::env::var_os(BROKER_VARIABLE).is_some() {
-        return succeed(&mut tests(&[]));
+    if only.is_none() {
+        succeed(&mut tests(&["--lib"], "2"))?;
+        for suite in suites_without_a_broker()? {
+            succeed(&mut tests(&["--test", &suite], "2"))?;
+        }
     }
-    for (round, series) in
-        Series::ALL.into_iter().filter(|series| only.is_none_or(|only| only == *series)).enumerate()
-    {
-        let node = Node::start(series, "")?;
-        println!("\nAgainst RabbitMQ {}", series.name());
-        let mut tests = tests(if round == 0 { &[] } else { &["--test", "rabbitmq"] });
-        succeed(tests.env(BROKER_VARIABLE, node.url()).env(MANAGEMENT_VARIABLE, &node.broker.management))?;
+    let rabbitmq = || tests(&["--test", "rabbitmq"], RABBITMQ_THREADS);
+    if std::env::var_os(BROKER_VARIABLE).is_some() {
+        succeed(&mut rabbitmq())?;
+    } else {
+        for series in Series::ALL.into_iter().filter(|series| only.is_none_or(|only| only == series.name())) {
+            let node = Node::start(series, "")?;
+            println!("\nAgainst RabbitMQ {}", series.name());
+            succeed(
+                rabbitmq().env(BROKER_VARIABLE, node.url()).env(MANAGEMENT_VARIABLE, &node.broker.management),
+            )?;
+        }
+    }
+    for release in RELEASES.into_iter().filter(|release| only.is_none_or(|only| release.starts_with(only))) {
+        println!("\nAgainst ActiveMQ {release}");
+        succeed(tests(&["--test", "activemq"], ACTIVEMQ_THREADS).env(RELEASE_VARIABLE, release))?;
     }
     Ok(())
 }
@@ -99,7 +125,7 @@ fn test(only: Option<Series>, filter: Option<&str>) -> Result<()> {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
-        Task::Test { rabbitmq, filter } => test(rabbitmq, filter.as_deref()),
+        Task::Test { broker, filter } => test(broker.as_deref(), filter.as_deref()),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Docs => {
             succeed(cargo(&["test", "--workspace", "--test", "docs"]).env("LAZARET_WRITE_DOCS", "1"))

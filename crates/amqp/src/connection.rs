@@ -1,27 +1,18 @@
 //! One connection, driven by its owner.
-//!
-//! Nothing is read until the owner asks, so a slow owner pushes back on the broker through TCP and no
-//! queue of deliveries grows here. Only writing has a task of its own, which keeps heartbeats flowing.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
 use std::time::Duration;
-use std::{io, mem};
 
-use bytes::{Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout, timeout_at};
+use bytes::Bytes;
+use lazaret_net::Transport;
+use tokio::time::timeout;
 
 use crate::frame::{self, Frame, Kind};
-use crate::tls::Socket;
 use crate::{Closed, Error, Malformed, Reply, Request, Server};
 
-const READ_SIZE: usize = 256 << 10;
 const CALL_TIMEOUT: Duration = Duration::from_secs(70);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-/// Stands in for "never" when heartbeats are off.
-const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Channel(u16);
@@ -78,15 +69,7 @@ struct Partial {
 }
 
 pub struct Connection {
-    socket: ReadHalf<Box<dyn Socket>>,
-    inbox: BytesMut,
-    last_heard: Instant,
-    heartbeat: Duration,
-    /// Frames that `flush` has not yet handed to the writer.
-    outbox: Vec<u8>,
-    /// Unbounded so that a blocked connection can still be read. Publishers bound it by awaiting confirms.
-    to_writer: mpsc::UnboundedSender<Vec<u8>>,
-    writer: JoinHandle<()>,
+    transport: Transport,
     /// Events that arrived while a call was waiting for its answer.
     held: VecDeque<Event>,
     partial: BTreeMap<Channel, Partial>,
@@ -98,18 +81,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn start(socket: Box<dyn Socket>, heartbeat: Duration) -> Self {
-        let heartbeat = if heartbeat.is_zero() { A_YEAR } else { heartbeat };
-        let (socket, write_half) = tokio::io::split(socket);
-        let (to_writer, outgoing) = mpsc::unbounded_channel();
+    pub(crate) fn start(mut transport: Transport) -> Self {
+        transport.outbox.extend_from_slice(frame::PROTOCOL_HEADER);
         Self {
-            socket,
-            inbox: BytesMut::new(),
-            last_heard: Instant::now(),
-            heartbeat,
-            outbox: frame::PROTOCOL_HEADER.to_vec(),
-            to_writer,
-            writer: tokio::spawn(write_with_heartbeats(write_half, outgoing, heartbeat / 2)),
+            transport,
             held: VecDeque::new(),
             partial: BTreeMap::new(),
             open: BTreeSet::new(),
@@ -158,21 +133,19 @@ impl Connection {
 
     /// Whether part of a message has arrived and the rest is on its way.
     pub fn is_mid_message(&self) -> bool {
-        !self.partial.is_empty() || !self.inbox.is_empty()
+        !self.partial.is_empty() || !self.transport.inbox.is_empty()
     }
 
     /// Says goodbye if the broker is listening; a blocked connection is just dropped.
     pub async fn close(&mut self) {
         self.unwanted = self.open.last().copied();
         let _ = timeout(CLOSE_TIMEOUT, self.call(CONTROL, Request::Close)).await;
-        self.writer.abort();
-        // Dropping both halves closes the socket, so that the broker frees what the connection held.
-        self.socket = tokio::io::split(Box::new(tokio::io::empty()) as Box<dyn Socket>).0;
+        self.transport.hang_up();
     }
 
     /// Queues a method until the next flush, call or wait.
     pub fn send(&mut self, channel: Channel, request: Request<'_>) -> Result<(), Error> {
-        frame::write(&mut self.outbox, Kind::Method, channel.0, |out| request.encode(out))
+        frame::write(&mut self.transport.outbox, Kind::Method, channel.0, |out| request.encode(out))
     }
 
     /// Queues a mandatory publish, or refuses it whole.
@@ -183,18 +156,13 @@ impl Connection {
             return Err(Error::TooLarge { what: "header", size, limit });
         }
         self.send(channel, Request::Publish { exchange, key: routing_key, mandatory: true })?;
-        frame::write_content(&mut self.outbox, channel.0, self.frame_max, properties, body)?;
-        if self.outbox.len() >= READ_SIZE {
-            self.flush();
-        }
+        frame::write_content(&mut self.transport.outbox, channel.0, self.frame_max, properties, body)?;
+        self.transport.flush_if_full();
         Ok(())
     }
 
     pub fn flush(&mut self) {
-        if !self.outbox.is_empty() {
-            // If the writer has gone, so has the socket, and the next read says why.
-            let _ = self.to_writer.send(mem::take(&mut self.outbox));
-        }
+        self.transport.flush();
     }
 
     pub async fn call(&mut self, channel: Channel, request: Request<'_>) -> Result<Reply, Error> {
@@ -221,7 +189,7 @@ impl Connection {
     async fn answer(&mut self, channel: Channel) -> Result<Incoming, Error> {
         loop {
             let incoming = timeout(CALL_TIMEOUT, self.receive()).await;
-            match incoming.map_err(|_| Error::Silent(CALL_TIMEOUT.as_secs()))?? {
+            match incoming.map_err(|_| Error::silent(CALL_TIMEOUT))?? {
                 Incoming::Event(Event::ChannelClosed(which, closed)) if which == channel => {
                     return Err(Error::ChannelClosed(closed));
                 }
@@ -238,7 +206,7 @@ impl Connection {
         loop {
             match self.buffered_event()? {
                 Some(event) => return Ok(event),
-                None => self.fill().await?,
+                None => self.transport.fill().await?,
             }
         }
     }
@@ -260,29 +228,13 @@ impl Connection {
         loop {
             match self.parse()? {
                 Some(incoming) => return Ok(incoming),
-                None => self.fill().await?,
-            }
-        }
-    }
-
-    async fn fill(&mut self) -> Result<(), Error> {
-        self.flush();
-        if self.inbox.capacity() - self.inbox.len() < READ_SIZE / 8 {
-            self.inbox.reserve(READ_SIZE);
-        }
-        let patience = self.heartbeat * 3;
-        let read = timeout_at(self.last_heard + patience, self.socket.read_buf(&mut self.inbox)).await;
-        match read.map_err(|_| Error::Silent(patience.as_secs()))?.map_err(Error::Lost)? {
-            0 => Err(Error::Lost(io::ErrorKind::UnexpectedEof.into())),
-            _ => {
-                self.last_heard = Instant::now();
-                Ok(())
+                None => self.transport.fill().await?,
             }
         }
     }
 
     fn parse(&mut self) -> Result<Option<Incoming>, Error> {
-        while let Some(frame) = Frame::split_from(&mut self.inbox)? {
+        while let Some(frame) = Frame::split_from(&mut self.transport.inbox)? {
             let incoming = match frame.kind {
                 Kind::Heartbeat => None,
                 Kind::Method => self.on_method(Channel(frame.channel), Reply::parse(&frame.payload)?)?,
@@ -355,25 +307,5 @@ impl Connection {
             Reply::Return { exchange, key } => Incoming::Event(Event::Returned(content(exchange, key))),
             _ => return Err(OUT_OF_ORDER),
         }))
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.writer.abort();
-    }
-}
-
-async fn write_with_heartbeats(
-    mut socket: WriteHalf<Box<dyn Socket>>,
-    mut outgoing: mpsc::UnboundedReceiver<Vec<u8>>,
-    interval: Duration,
-) {
-    while let Some(bytes) =
-        timeout(interval, outgoing.recv()).await.unwrap_or_else(|_| Some(frame::HEARTBEAT.into()))
-    {
-        if socket.write_all(&bytes).await.is_err() || socket.flush().await.is_err() {
-            return;
-        }
     }
 }

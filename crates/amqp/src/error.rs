@@ -1,5 +1,3 @@
-use std::io;
-
 /// Bytes that do not follow the protocol.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("malformed {0}")]
@@ -23,10 +21,8 @@ impl Closed {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot reach {0}")]
-    Unreachable(String),
-    #[error("{0}")]
-    Tls(String),
+    #[error(transparent)]
+    Net(#[from] lazaret_net::Error),
     #[error("the broker refused the login")]
     Login,
     #[error("the broker does not offer {wanted} login, only {offered}")]
@@ -35,10 +31,6 @@ pub enum Error {
     ConnectionClosed(Closed),
     #[error("the broker closed the channel: {0}")]
     ChannelClosed(Closed),
-    #[error("the connection was lost: {0}")]
-    Lost(io::Error),
-    #[error("the broker did not answer for {0} seconds")]
-    Silent(u64),
     #[error("the broker sent a {0}")]
     Malformed(Malformed),
     #[error("a {what} of {size} bytes is over the limit of {limit}")]
@@ -46,6 +38,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn silent(waited: std::time::Duration) -> Self {
+        lazaret_net::Error::Silent(waited.as_secs()).into()
+    }
+
     /// The reply code, if the broker closed only the channel.
     pub fn channel_code(&self) -> Option<u16> {
         match self {

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use lazaret_net::{Error as Net, Node, Transport};
 use tokio::time::timeout;
 
 use crate::connection::CONTROL;
-use crate::{Closed, Connection, Endpoint, Error, Malformed, Node, Reply, Request, Table, TableBuilder, tls};
+use crate::{Closed, Connection, Endpoint, Error, Malformed, Reply, Request, Table, TableBuilder, frame};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Stands in for "never" when heartbeats are off.
+const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
 const SMALLEST_FRAME_MAX: u32 = 4096;
 const LARGEST_FRAME_MAX: u32 = 16 << 20;
 
@@ -24,8 +27,10 @@ impl Connection {
         let mut failures = Vec::new();
         for node in &endpoint.nodes {
             failures.push(match timeout(CONNECT_TIMEOUT, Self::log_in(endpoint, node, name)).await {
-                Ok(Err(Error::Unreachable(cause))) => cause,
-                Ok(Err(Error::Lost(cause))) => format!("{node}: it hung up before the login ({cause})"),
+                Ok(Err(Error::Net(Net::Unreachable(cause)))) => cause,
+                Ok(Err(Error::Net(Net::Lost(cause)))) => {
+                    format!("{node}: it hung up before the login ({cause})")
+                }
                 Ok(Err(Error::Malformed(_))) => {
                     format!("{node}: what answers there does not speak AMQP 0-9-1")
                 }
@@ -37,12 +42,15 @@ impl Connection {
                 Err(_) => format!("{node}: no answer in {} seconds", CONNECT_TIMEOUT.as_secs()),
             });
         }
-        Err(Error::Unreachable(failures.join("; ")))
+        Err(Net::Unreachable(failures.join("; ")).into())
     }
 
     async fn log_in(endpoint: &Endpoint, node: &Node, name: &str) -> Result<Self, Error> {
-        let socket = tls::connect(node, endpoint.secure.then_some(&endpoint.tls)).await?;
-        let mut connection = Self::start(socket, Duration::from_secs(endpoint.heartbeat.into()));
+        let heartbeat =
+            if endpoint.heartbeat == 0 { A_YEAR } else { Duration::from_secs(endpoint.heartbeat.into()) };
+        let tls = endpoint.secure.then_some(&endpoint.tls);
+        let mut connection =
+            Self::start(Transport::connect(node, tls, frame::HEARTBEAT, heartbeat / 2, heartbeat * 3).await?);
         let Reply::Start { server, mechanisms } = connection.reply(CONTROL).await? else {
             return Err(Malformed("greeting").into());
         };

@@ -11,11 +11,10 @@ mod handshake;
 pub mod method;
 mod properties;
 mod table;
-pub mod tls;
 mod wire;
 
 pub use connection::{Channel, Connection, Content, Delivery, Event};
-pub use endpoint::{Endpoint, InvalidUrl, Node, Secret};
+pub use endpoint::Endpoint;
 pub use error::{Closed, Error, Malformed};
 pub use handshake::Server;
 pub use method::{Reply, Request};

@@ -1,5 +1,7 @@
 //! Message brokers behind one interface, so that capture and replay are written once.
 
+mod activemq;
+mod http;
 mod rabbitmq;
 mod reading;
 mod sending;
@@ -10,7 +12,7 @@ use async_trait::async_trait;
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
 use lazaret_topology::Role;
-pub use reading::{Arrival, Change, PeekRequest, Peeked, Purpose, ReadPlan, Reader};
+pub use reading::{Arrival, Change, PeekRequest, Peeked, Purpose, ReadPlan, Reader, Shortfall};
 pub use sending::{Courier, Errand, Outcome, Room, Route};
 use serde::Serialize;
 
@@ -35,7 +37,7 @@ pub struct QueueReport {
 /// Where `demo` staged its incident.
 #[derive(Debug, Clone, Serialize)]
 pub struct Demo {
-    pub vhost: String,
+    pub vhost: Option<String>,
     pub queue: String,
     pub staged: u64,
 }
@@ -53,7 +55,7 @@ pub trait Broker: Send + Sync {
     async fn queues(&self) -> Result<Vec<QueueReport>>;
 
     /// Works out how `queue` can be read without loss, or refuses. Changes nothing.
-    async fn plan_read(&self, queue: &str, purpose: Purpose) -> Result<ReadPlan>;
+    async fn plan_read(&self, queue: &str, purpose: Purpose<'_>) -> Result<ReadPlan>;
 
     /// `None` if the queue is not protected. Refuses unless it is empty.
     async fn plan_unprotect(&self, queue: &str) -> Result<Option<Change>>;
@@ -62,16 +64,16 @@ pub trait Broker: Send + Sync {
     async fn apply(&self, change: &Change) -> Result<()>;
 
     /// Shows messages to `on_message` until it returns false, and gives back all that it fetched.
-    /// Returns the queue's depth afterwards.
+    /// Returns the queue's depth afterwards, if that is known.
     async fn peek(
         &self,
         plan: &ReadPlan,
         request: PeekRequest,
         on_message: &mut (dyn FnMut(Peeked) -> Result<bool> + Send),
-    ) -> Result<u64>;
+    ) -> Result<Option<u64>>;
 
     /// Refuses while another capture holds the queue.
-    async fn reader(&self, plan: &ReadPlan) -> Result<Box<dyn Reader>>;
+    async fn reader(&self, plan: &ReadPlan, follow: bool) -> Result<Box<dyn Reader>>;
 
     async fn courier(&self, errand: Errand) -> Result<Box<dyn Courier>>;
 
@@ -96,8 +98,23 @@ pub trait Broker: Send + Sync {
 pub async fn connect(url: &str, management: Option<&str>) -> Result<Arc<dyn Broker>> {
     let invalid = |cause| {
         Error::input(format!(
-            "the broker URL cannot be used: {cause}; write it as amqp://user:password@host:5672/vhost"
+            "the broker URL cannot be used: {cause}; write it as amqp://user:password@host:5672/vhost, or for ActiveMQ tcp://user:password@host:61616"
         ))
     };
-    Ok(Arc::new(rabbitmq::Rabbit::connect(url.parse().map_err(invalid)?, management).await?))
+    Ok(match lazaret_openwire::Endpoint::is_meant_by(url) {
+        true => Arc::new(activemq::ActiveMq::connect(url.parse().map_err(invalid)?, management).await?),
+        false => Arc::new(rabbitmq::Rabbit::connect(url.parse().map_err(invalid)?, management).await?),
+    })
+}
+
+fn explain_net(cause: &lazaret_net::Error, address: &str) -> Error {
+    Error::unavailable(match cause {
+        lazaret_net::Error::Unreachable(_) => {
+            format!("{cause}; check the host and port in --broker, and that the broker is up")
+        }
+        lazaret_net::Error::Tls(_) => format!(
+            "{cause}; check that the port takes TLS, and the cacertfile, certfile and keyfile options"
+        ),
+        _ => format!("{cause} ({address})"),
+    })
 }

@@ -10,7 +10,7 @@ use lazaret_topology::{Budget, Role, Topology};
 use crate::rabbitmq;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum Purpose<'a> {
     Protect,
     /// With `force`, work and wait queues may be read too.
     Peek {
@@ -20,6 +20,7 @@ pub enum Purpose {
     Capture {
         force: bool,
         accept_risk: bool,
+        selector: Option<&'a str>,
     },
 }
 
@@ -30,12 +31,14 @@ pub struct Change {
     pub(crate) steps: rabbitmq::Steps,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct ReadPlan {
     pub queue: String,
     pub role: Role,
-    /// Ready messages, those in the safety net included.
-    pub depth: u64,
+    /// Ready messages, those in the safety net included. `None` where the broker does not say.
+    pub depth: Option<u64>,
+    /// Only messages that match it are read.
+    pub selector: Option<String>,
     pub bytes: Option<u64>,
     /// To be applied before anything is read.
     pub change: Option<Change>,
@@ -70,11 +73,19 @@ pub struct Arrival {
     pub redelivered: bool,
 }
 
+#[derive(Debug, Default)]
+pub struct Shortfall {
+    /// Why messages were, or may have been, left behind, and what to do about it.
+    pub out_of_reach: Option<String>,
+    /// Deleted by the broker as expired since the reader was opened, where it counts those.
+    pub expired: u64,
+}
+
 /// Drains a queue in rounds. A round asks for no more than it will take, so nothing is fetched in vain.
 #[async_trait]
 pub trait Reader: Send {
-    /// Messages that are waiting to be read.
-    async fn depth(&mut self) -> Result<u64>;
+    /// Messages that are waiting to be read. `None` if only a round can tell.
+    async fn depth(&mut self) -> Result<Option<u64>>;
 
     /// Whether another consumer may be holding messages that `depth` does not count.
     fn is_shared(&self) -> bool;
@@ -103,6 +114,9 @@ pub trait Reader: Send {
 
     /// What could not be made sure of when the reader was opened.
     fn caveat(&self) -> Option<String>;
+
+    /// For the end of a capture that has taken all that it could, with `remaining` messages left.
+    async fn shortfall(&mut self, remaining: u64) -> Result<Shortfall>;
 
     /// Gives up the queue's lock, and whatever is not settled.
     async fn disconnect(&mut self);

@@ -11,12 +11,14 @@ use lazaret_core::{LetterId, Result};
 pub struct Errand {
     /// Back into a dead-letter queue, where nothing is expected to die.
     pub restore: bool,
-    /// Through the exchange that each letter first came by, whoever else that reaches.
+    /// Through the exchange or the topic that each letter first came by, whoever else that reaches.
     pub via_exchange: bool,
     /// The user named the target, so one without a dead-letter route gets a warning, not a refusal.
     pub chosen_target: bool,
     /// Send even where a second death would not be caught.
     pub accept_risk: bool,
+    /// Send what the broker set aside as a duplicate.
+    pub duplicates: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +29,8 @@ pub struct Route {
     pub copies: Vec<String>,
     /// The dead-letter queues that a second death would reach.
     pub catchers: Vec<String>,
+    /// Those that it might reach, where the broker does not say. They need not exist yet.
+    pub possible_catchers: Vec<String>,
     /// The wait queues on the way there, and how long one lap through them takes.
     pub waits: Vec<String>,
     pub lap: Duration,

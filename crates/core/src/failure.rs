@@ -9,9 +9,21 @@ use crate::death::{self, Death, deaths};
 use crate::frameworks::{Framework, Report};
 use crate::{Millis, View, marks, trace};
 
-/// The broker's reasons, then those of frameworks that park messages themselves.
-pub const REASONS: [&str; 7] =
-    ["rejected", "expired", "maxlen", "delivery_limit", "parked", "skipped", "unknown"];
+/// RabbitMQ's reasons, then ActiveMQ's, then those of frameworks that park messages themselves.
+pub const REASONS: [&str; 12] = [
+    "rejected",
+    "expired",
+    "maxlen",
+    "delivery_limit",
+    "exhausted",
+    "exception",
+    "crash_loop",
+    "duplicate",
+    "quarantined",
+    "parked",
+    "skipped",
+    "unknown",
+];
 
 #[derive(Debug, Default)]
 pub struct Failure<'a> {
@@ -26,7 +38,7 @@ pub struct Failure<'a> {
     pub exception_message: Option<Cow<'a, str>>,
     pub stack_trace: Option<Cow<'a, str>>,
     pub retries: Option<u64>,
-    /// The application published it to its parking queue, so no dead-letter route was involved.
+    /// No dead-letter exchange was involved, so a second death would take it to the same queue as the first.
     pub parked: bool,
 }
 
@@ -85,7 +97,7 @@ impl<'a> Failure<'a> {
                 .or(thrown_message.filter(|text| !text.is_empty()).map(Into::into)),
             stack_trace: report.stack_trace,
             retries: report.retries,
-            parked: report.parked_as.is_some(),
+            parked: report.parked_as.is_some_and(|reason| reason != "quarantined"),
         }
     }
 }

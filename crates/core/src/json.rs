@@ -6,7 +6,7 @@ use lazaret_amqp::{Field, Properties, Property, Table, TableBuilder, Value as Wi
 use serde_json::{Map, Value, json};
 
 use crate::body::MAX_DEPTH;
-use crate::{Error, Result, View, text};
+use crate::{Error, Result, View, jms, text};
 
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
@@ -50,7 +50,12 @@ pub fn properties(view: &View<'_>) -> Map<String, Value> {
         Some(_) => view.properties.number(property).map(Value::from),
         None => view.properties.get(property).map(|bytes| text::from_bytes(bytes).into()),
     };
-    Property::ALL.into_iter().filter_map(|(property, name)| Some((name.into(), value(property)?))).collect()
+    Property::ALL
+        .into_iter()
+        .filter_map(|(property, name)| Some((name, value(property)?)))
+        .chain(jms::details(view.message))
+        .map(|(name, value)| (name.into(), value))
+        .collect()
 }
 
 /// Appends `value` under the wire type that fits it.

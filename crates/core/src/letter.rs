@@ -105,6 +105,18 @@ pub struct Source {
     pub queue: String,
 }
 
+/// The broker, without the queue.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { broker, address, vhost, .. } = self;
+        if vhost.is_empty() {
+            write!(f, "the broker at {address}")
+        } else {
+            write!(f, "vhost {vhost} of {broker} at {address}")
+        }
+    }
+}
+
 impl Source {
     /// A container's broker changes its name and a tunnel changes its address, so either may match.
     pub fn is_on(&self, other: &Source) -> bool {

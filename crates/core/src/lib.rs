@@ -6,6 +6,7 @@ pub mod death;
 mod error;
 mod failure;
 pub mod frameworks;
+pub mod jms;
 pub mod json;
 mod letter;
 pub mod marks;

@@ -1,5 +1,7 @@
 //! Lazaret's own headers. They are strings and lack the `x-` prefix, so that every client passes them on.
 
+use lazaret_amqp::TableBuilder;
+
 use crate::{Uid, View};
 
 /// The letter that this message is a replay of.
@@ -10,9 +12,16 @@ pub const ORIGIN: &str = "lazaret-origin";
 pub const REPLAYS: &str = "lazaret-replays";
 /// The letter that this message was restored from.
 pub const RESTORED: &str = "lazaret-restored";
+/// The id that an ActiveMQ message had at first. Each send needs a new one.
+pub const MESSAGE_ID: &str = "lazaret-message-id";
+pub(crate) const ALL: [&str; 5] = [ID, ORIGIN, REPLAYS, RESTORED, MESSAGE_ID];
+
+pub(crate) fn keep_message_id(view: &View<'_>, headers: &mut TableBuilder) {
+    headers.text(MESSAGE_ID, &*view.text(MESSAGE_ID).or_else(|| view.message_id()).unwrap_or_default());
+}
 
 pub fn is_own(header: &[u8]) -> bool {
-    [ID, ORIGIN, REPLAYS, RESTORED].iter().any(|own| own.as_bytes() == header)
+    ALL.iter().any(|own| own.as_bytes() == header)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

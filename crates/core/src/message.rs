@@ -12,11 +12,21 @@ pub struct Message {
     pub routing_key: Bytes,
     pub properties: Bytes,
     pub body: Bytes,
+    /// The rest of an ActiveMQ message; see [`crate::jms`]. Empty for RabbitMQ.
+    pub envelope: Bytes,
 }
 
 impl Message {
     pub fn size(&self) -> usize {
-        self.exchange.len() + self.routing_key.len() + self.properties.len() + self.body.len()
+        self.exchange.len()
+            + self.routing_key.len()
+            + self.properties.len()
+            + self.body.len()
+            + self.envelope.len()
+    }
+
+    pub fn is_jms(&self) -> bool {
+        !self.envelope.is_empty()
     }
 
     /// Properties that cannot be parsed read as absent.
@@ -27,7 +37,7 @@ impl Message {
 
 impl From<Content> for Message {
     fn from(Content { exchange, routing_key, properties, body }: Content) -> Self {
-        Self { exchange, routing_key, properties, body }
+        Self { exchange, routing_key, properties, body, envelope: Bytes::new() }
     }
 }
 

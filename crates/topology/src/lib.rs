@@ -15,7 +15,7 @@ pub use budget::{Budget, Counts, Fate};
 pub use definitions::{Arguments, Binding, Definitions, ExchangeSpec, Policy, QueueKind, QueueSpec};
 pub use model::{Queue, Topology};
 pub use policy::exact_pattern;
-pub use roles::{OWN_PREFIX, Role};
+pub use roles::{OWN_PREFIX, Role, is_named_dead};
 pub use routing::{Destinations, Headers, NoHeaders};
 pub use settings::{Overflow, Settings};
 

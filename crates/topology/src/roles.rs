@@ -11,10 +11,11 @@ use crate::{Queue, QueueKind, Topology};
 /// Starts the name of every queue, exchange and policy that Lazaret makes.
 pub const OWN_PREFIX: &str = "lazaret.";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     DeadLetter,
+    #[default]
     Work,
     Wait,
     Stream,
@@ -39,7 +40,7 @@ fn is_one_of(word: &str, choices: &[&str]) -> bool {
     choices.iter().any(|choice| word.eq_ignore_ascii_case(choice))
 }
 
-fn is_named_dead(name: &str) -> bool {
+pub fn is_named_dead(name: &str) -> bool {
     // `error` and its like mark a parking queue only at the end: `error.reports` is somebody's work.
     let last = words(name).rfind(|word| !word.eq_ignore_ascii_case("queue")).unwrap_or_default();
     let lower = name.to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! How messages lie in a chunk: one record after another, each a header and the message's four parts.
+//! How messages lie in a chunk: one record after another, each a header and the message's five parts.
 
 use std::ops::Range;
 
@@ -10,12 +10,12 @@ use crate::{Error, Result};
 
 /// A chunk is closed once it is this large, so that reading one letter never costs much more.
 pub(crate) const CHUNK_SIZE: usize = 256 << 10;
-/// Letter id, flags, checksum, and four lengths.
-pub(crate) const HEADER_SIZE: usize = 8 + 1 + 4 + 4 * 4;
+/// Letter id, flags, checksum, and five lengths.
+pub(crate) const HEADER_SIZE: usize = 8 + 1 + 4 + 5 * 4;
 const ENCODED: u8 = 1;
 
-pub(crate) fn parts(message: &Message) -> [&Bytes; 4] {
-    [&message.exchange, &message.routing_key, &message.properties, &message.body]
+pub(crate) fn parts(message: &Message) -> [&Bytes; 5] {
+    [&message.exchange, &message.routing_key, &message.properties, &message.body, &message.envelope]
 }
 
 fn checksum(message: &Message) -> u32 {
@@ -38,7 +38,7 @@ pub(crate) struct Record {
     /// In the chunk, header included.
     pub(crate) range: Range<usize>,
     checksum: u32,
-    lengths: [usize; 4],
+    lengths: [usize; 5],
 }
 
 impl Record {
@@ -46,7 +46,7 @@ impl Record {
         let cut_short = || Error::Damaged("a stored message is cut short".into());
         let mut header = chunk.get(start..start + HEADER_SIZE).ok_or_else(cut_short)?;
         let (id, flags, checksum) = (LetterId(header.get_i64_le()), header.get_u8(), header.get_u32_le());
-        let lengths = [(); 4].map(|()| header.get_u32_le() as usize);
+        let lengths = [(); 5].map(|()| header.get_u32_le() as usize);
         let range = start..start + HEADER_SIZE + lengths.iter().sum::<usize>();
         let record = Self { id, is_encoded: flags & ENCODED != 0, range, checksum, lengths };
         if record.range.end <= chunk.len() { Ok(record) } else { Err(cut_short()) }
@@ -54,11 +54,11 @@ impl Record {
 
     pub(crate) fn message(&self, chunk: &Bytes) -> Result<Message> {
         let mut at = self.range.start + HEADER_SIZE;
-        let [exchange, routing_key, properties, body] = self.lengths.map(|length| {
+        let [exchange, routing_key, properties, body, envelope] = self.lengths.map(|length| {
             at += length;
             chunk.slice(at - length..at)
         });
-        let message = Message { exchange, routing_key, properties, body };
+        let message = Message { exchange, routing_key, properties, body, envelope };
         if checksum(&message) == self.checksum {
             Ok(message)
         } else {

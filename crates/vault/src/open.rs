@@ -84,7 +84,7 @@ impl Vault {
         let vault = Self { db, path, kinds: RefCell::default() };
         let is_current = vault.format(migrations)? == migrations.len();
         vault.db.execute_batch(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -16000;
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -10000;
              PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 134217728;",
         )?;
         // A backup is not in WAL mode until it is first opened.

@@ -7,7 +7,7 @@
     <dependency>
       <groupId>org.springframework.amqp</groupId>
       <artifactId>spring-rabbit</artifactId>
-      <version>3.2.8</version>
+      <version>${release}</version>
     </dependency>
     <dependency>
       <groupId>com.fasterxml.jackson.core</groupId>

@@ -1,5 +1,6 @@
 //! Times Lazaret through its command line, beside a baseline in the same run.
 
+mod activemq;
 mod broker;
 mod vault;
 
@@ -31,6 +32,7 @@ enum Part {
     Classic,
     Ramp,
     Vault,
+    Activemq,
 }
 
 struct Bench {
@@ -59,6 +61,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
     if is_wanted(Part::Ramp) {
         bench.ramp_and_rate(arguments.letters)?;
+    }
+    if is_wanted(Part::Activemq) {
+        bench.activemq(arguments.letters)?;
     }
     if is_wanted(Part::Vault) {
         bench.queries(arguments.letters / 10, arguments.letters * 10)?;

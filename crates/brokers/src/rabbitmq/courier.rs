@@ -74,11 +74,11 @@ pub(super) struct Publisher {
 impl Publisher {
     pub(super) async fn new(rabbit: Rabbit, errand: Errand) -> Result<Self> {
         let (endpoint, management) = (&rabbit.link.endpoint, &rabbit.management);
-        let is_impersonator = management.is_brokers_user && management.has_tag("impersonator");
+        let is_impersonator = management.http.is_brokers_user && management.has_tag("impersonator");
         let router = Router {
             topology: rabbit.snapshot(FRESH_FOR).await?.topology.clone(),
             errand,
-            user: Some(if endpoint.external { management.user.clone() } else { endpoint.user.clone() })
+            user: Some(if endpoint.external { management.http.user.clone() } else { endpoint.user.clone() })
                 .filter(|_| !is_impersonator),
             max_properties: rabbit.link.max_properties,
             may_use_default: true,
@@ -163,7 +163,7 @@ impl Publisher {
             && session.blocked.is_none()
             && session.last_answer.elapsed() > CONFIRM_TIMEOUT
         {
-            return Err(Failure::Silent(CONFIRM_TIMEOUT.as_secs()));
+            return Err(Failure::silent(CONFIRM_TIMEOUT));
         }
         Ok(())
     }

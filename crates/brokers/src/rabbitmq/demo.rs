@@ -1,5 +1,7 @@
 //! Stages an incident with real failures, in a vhost of its own.
 
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use lazaret_amqp::{
     Channel, Connection, Content, Endpoint, Error as Failure, Event, Malformed, Properties, Property,
@@ -16,6 +18,7 @@ use crate::Demo;
 const VHOST: &str = "lazaret-demo";
 const DLQ: &str = "shop.dlq";
 const ORIGINS: [&str; 3] = ["orders", "payments", "emails"];
+const PATIENCE: Duration = Duration::from_secs(30);
 const DELIVERY_LIMIT: u32 = 20;
 
 enum Death {
@@ -112,14 +115,14 @@ impl Rabbit {
         let link = Link::connect(Endpoint { vhost: VHOST.into(), ..endpoint.clone() }).await?;
         let mut connection = link.open("demo").await?;
         stage(&mut connection).await.map_err(link.explain())?;
-        let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
+        let deadline = Instant::now() + PATIENCE;
         let mut staged = 0;
-        while staged < total() && std::time::Instant::now() < deadline {
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        while staged < total() && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(50)).await;
             staged = link.inspect(DLQ).await?.counts().unwrap_or_default().0;
         }
         tokio::join!(connection.close(), link.close());
-        Ok(Demo { vhost: VHOST.into(), queue: DLQ.into(), staged })
+        Ok(Demo { vhost: Some(VHOST.into()), queue: DLQ.into(), staged })
     }
 }
 
@@ -201,8 +204,8 @@ async fn fail(
     connection.call(channel, Request::Prefetch(wave.letters)).await?;
     connection.call(channel, Request::Consume { queue: wave.origin, tag: "demo" }).await?;
     for _ in 0..u32::from(wave.letters) * attempts {
-        let event = tokio::time::timeout(std::time::Duration::from_secs(30), connection.event()).await;
-        let Event::Delivery(delivery) = event.map_err(|_| Failure::Silent(30))?? else {
+        let event = tokio::time::timeout(PATIENCE, connection.event()).await;
+        let Event::Delivery(delivery) = event.map_err(|_| Failure::silent(PATIENCE))?? else {
             return Err(Malformed("surprise in place of a delivery").into());
         };
         connection.send(channel, Request::Reject { tag: delivery.tag, requeue: attempts > 1 })?;

@@ -150,7 +150,7 @@ impl Rabbit {
                 + statistics.messages.unwrap_or(0).saturating_sub(statistics.messages_ready.unwrap_or(0)),
             retrying: waiting.iter().map(|(ready, _)| ready).sum(),
             consumers,
-            completed: counter("ack") + counter("deliver_no_ack") + counter("get_no_ack"),
+            completed: Some(counter("ack") + counter("deliver_no_ack") + counter("get_no_ack")),
             delivered: counter("deliver_get"),
             redelivered: counter("redeliver"),
             redeliveries_per_second: statistics.message_stats["redeliver_details"]["rate"]

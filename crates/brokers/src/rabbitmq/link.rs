@@ -114,9 +114,7 @@ fn explain(endpoint: &Endpoint, failure: Failure) -> Error {
     let Endpoint { user, vhost, .. } = endpoint;
     let address = endpoint.address();
     Error::unavailable(match &failure {
-        Failure::Unreachable(_) => {
-            format!("{failure}; check the host and port in --broker, and that the broker is up")
-        }
+        Failure::Net(cause) => return crate::explain_net(cause, &address),
         Failure::Login if endpoint.external => {
             format!(
                 "{address} refused the login by certificate; check that a user has the certificate's name"
@@ -124,9 +122,6 @@ fn explain(endpoint: &Endpoint, failure: Failure) -> Error {
         }
         Failure::Login => format!(
             "{address} refused the login of user {user}; check the user name and password in --broker"
-        ),
-        Failure::Tls(_) => format!(
-            "{failure}; check that the port takes TLS, and the cacertfile, certfile and keyfile options"
         ),
         Failure::ConnectionClosed(closed) if closed.code == Closed::NOT_ALLOWED => {
             format!(

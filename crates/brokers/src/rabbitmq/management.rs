@@ -1,17 +1,19 @@
 //! The management API. Nothing here needs more than the `management` tag, except writing policies.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
-use lazaret_amqp::{Endpoint, Node, Secret};
+use lazaret_amqp::Endpoint;
 use lazaret_core::{Error, ErrorKind, Result};
+use lazaret_net::Node;
 use lazaret_topology::{Behaviour, Definitions, QueueSpec, Topology};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use reqwest::{Client, Method, StatusCode, Url};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Client, Method, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use crate::http::Http;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 /// The most that the API allows.
@@ -42,13 +44,7 @@ pub(super) struct Snapshot {
 }
 
 pub(super) struct Management {
-    client: Client,
-    /// Tried in order, without their logins.
-    bases: Vec<Url>,
-    pub(super) user: String,
-    password: Secret,
-    /// It logs in as the same user as the AMQP connections do.
-    pub(super) is_brokers_user: bool,
+    pub(super) http: Http,
     vhost: String,
     tags: Vec<String>,
     pub(super) has_statistics: bool,
@@ -60,62 +56,15 @@ fn parse<T: DeserializeOwned>(value: Value) -> Result<T> {
     })
 }
 
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
-}
-
-fn parse_base(text: &str) -> Result<Url> {
-    let text = text.trim();
-    let url = Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
-    url.ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
-        Error::input("the management URL cannot be read; write it as http://host:15672, with / ? # in a password percent-encoded")
-    })
-}
-
 impl Management {
     /// Checks that it is the API of the cluster called `cluster_name`.
     pub(super) async fn connect(endpoint: &Endpoint, urls: Option<&str>, cluster_name: &str) -> Result<Self> {
         let (scheme, port) = if endpoint.secure { ("https", 15671) } else { ("http", 15672) };
-        let usual = |node: &Node| parse_base(&format!("{scheme}://{}", Node { port, ..node.clone() }));
-        let mut bases: Vec<Url> = match urls {
-            // A comma in a password is no separator.
-            Some(urls) => urls.replace(",http", "\nhttp").lines().map(parse_base).collect::<Result<_>>()?,
-            None => endpoint.nodes.iter().map(usual).collect::<Result<_>>()?,
-        };
-        let (mut user, mut password) = (endpoint.user.clone(), endpoint.password.clone());
-        for base in &mut bases {
-            let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            if !base.username().is_empty() {
-                (user, password) =
-                    (decode(base.username()), Secret(decode(base.password().unwrap_or_default())));
-            }
-            let _ = (base.set_username(""), base.set_password(None));
-            // People paste the address of a page of the UI, or of the API itself.
-            let path = base.path().trim_end_matches('/').trim_end_matches("/api").to_owned();
-            base.set_path(&path);
-            base.set_fragment(None);
-            base.set_query(None);
-        }
-        let secure = bases.iter().any(|base| base.scheme() == "https");
-        let client = Client::builder()
-            .tls_backend_preconfigured(
-                endpoint.tls.client_config(secure).map_err(|cause| Error::input(cause.to_string()))?,
-            )
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(5))
-            .read_timeout(Duration::from_secs(60))
-            .build()
-            .map_err(|cause| Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&cause))))?;
-        let mut management = Self {
-            client,
-            bases,
-            is_brokers_user: user == endpoint.user,
-            user,
-            password,
-            vhost: endpoint.vhost.clone(),
-            tags: Vec::new(),
-            has_statistics: true,
-        };
+        let usual = |node: &Node| format!("{scheme}://{}", Node { port, ..node.clone() });
+        let login = (endpoint.user.clone(), endpoint.password.clone());
+        let http = Http::new(urls, endpoint.nodes.iter().map(usual), login, &endpoint.tls)?;
+        let mut management =
+            Self { http, vhost: endpoint.vhost.clone(), tags: Vec::new(), has_statistics: true };
         management.identify(cluster_name).await?;
         Ok(management)
     }
@@ -130,7 +79,7 @@ impl Management {
             Some(name) => {
                 return Err(Error::input(format!(
                     "the management API at {} belongs to {name}, but the broker is {cluster_name}; give its own with --management",
-                    self.address()
+                    self.http.address()
                 )));
             }
             None => return Err(self.not_the_api()),
@@ -140,14 +89,10 @@ impl Management {
         Ok(())
     }
 
-    fn address(&self) -> String {
-        self.bases.iter().map(|base| base.as_str().trim_end_matches('/')).collect::<Vec<_>>().join(", ")
-    }
-
     fn not_the_api(&self) -> Error {
         Error::unavailable(format!(
             "what answers at {} is not RabbitMQ's management API; check --management",
-            self.address()
+            self.http.address()
         ))
     }
 
@@ -169,28 +114,19 @@ impl Management {
     ) -> Result<Option<Value>> {
         let path: String =
             path.iter().map(|part| format!("/{}", utf8_percent_encode(part, ESCAPED))).collect();
-        let mut failure = String::new();
-        for base in &self.bases {
-            let url = format!("{}/api{path}", base.as_str().trim_end_matches('/'));
-            let request = self
-                .client
-                .request(method.clone(), url)
-                .query(query)
-                .basic_auth(&self.user, Some(&self.password.0));
-            let answer = async {
-                let response =
-                    body.into_iter().fold(request, |request, body| request.json(body)).send().await?;
-                Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
-            };
-            match answer.await {
-                Ok((status, bytes)) => return self.interpret(status, &bytes, &path),
-                Err(cause) => failure = root_cause(&cause),
-            }
-        }
-        Err(Error::unavailable(format!(
-            "cannot reach the management API at {}: {failure}; enable the rabbitmq_management plugin, or give its URL with --management",
-            self.address()
-        )))
+        let build = |client: &Client, base: &str| {
+            let request = client
+                .request(method.clone(), format!("{}/api{path}", base.trim_end_matches("/api")))
+                .query(query);
+            body.into_iter().fold(request, |request, body| request.json(body))
+        };
+        let (status, bytes) = self.http.send(build).await.map_err(|failure| {
+            Error::unavailable(format!(
+                "cannot reach the management API at {}: {failure}; enable the rabbitmq_management plugin, or give its URL with --management",
+                self.http.address()
+            ))
+        })?;
+        self.interpret(status, &bytes, &path)
     }
 
     fn interpret(&self, status: StatusCode, bytes: &[u8], path: &str) -> Result<Option<Value>> {
@@ -201,13 +137,13 @@ impl Management {
             .and_then(|answer| answer["reason"].as_str())
             .unwrap_or("no reason given")
             .trim();
-        let user = &self.user;
+        let user = &self.http.user;
         match status {
             StatusCode::NOT_FOUND => Ok(None),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN if self.tags.is_empty() => {
                 Err(Error::unavailable(format!(
                     "the management API at {} refused user {user} ({reason}); check the password, and that the user has the management tag",
-                    self.address()
+                    self.http.address()
                 )))
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Err(Error::refused(format!(
@@ -254,9 +190,9 @@ impl Management {
     }
 
     fn wrong_vhost(&self) -> Error {
-        let Self { vhost, user, .. } = self;
+        let (vhost, user) = (&self.vhost, &self.http.user);
         // The broker has let this very user into the vhost, so rights cannot be the cause.
-        match vhost.contains('/') && self.is_brokers_user {
+        match vhost.contains('/') && self.http.is_brokers_user {
             true => Error::unavailable(format!(
                 "the management API does not show vhost {vhost}, which the broker has; most likely a proxy in front of it \
                  turns %2F into /. Make the proxy pass paths unchanged, or go past it with --management"

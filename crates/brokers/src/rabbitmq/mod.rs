@@ -138,7 +138,7 @@ impl Broker for Rabbit {
         self.report_queues().await
     }
 
-    async fn plan_read(&self, queue: &str, purpose: Purpose) -> Result<ReadPlan> {
+    async fn plan_read(&self, queue: &str, purpose: Purpose<'_>) -> Result<ReadPlan> {
         self.plan_safe_read(queue, purpose).await
     }
 
@@ -155,11 +155,11 @@ impl Broker for Rabbit {
         plan: &ReadPlan,
         request: PeekRequest,
         on_message: &mut (dyn FnMut(Peeked) -> Result<bool> + Send),
-    ) -> Result<u64> {
-        self.look(plan, request, on_message).await
+    ) -> Result<Option<u64>> {
+        self.look(plan, request, on_message).await.map(Some)
     }
 
-    async fn reader(&self, plan: &ReadPlan) -> Result<Box<dyn Reader>> {
+    async fn reader(&self, plan: &ReadPlan, _follow: bool) -> Result<Box<dyn Reader>> {
         Ok(Box::new(reader::QueueReader::open(self.clone(), plan).await?))
     }
 

@@ -192,7 +192,7 @@ impl<'a> Protector<'a> {
     pub(super) fn check_rights(&self, change: &Change) -> Result<()> {
         match &change.steps {
             Steps::Protect { commands, .. } if !self.rabbit.management.may_write_policies() => {
-                let user = &self.rabbit.management.user;
+                let user = &self.rabbit.management.http.user;
                 let message = format!(
                     "user {user} lacks the policymaker tag to protect it. An administrator can, with the command below"
                 );
@@ -369,7 +369,11 @@ impl Rabbit {
 
     async fn remove_protection(&self, name: &str) -> Result<()> {
         tokio::time::sleep(STATISTICS_LAG).await;
-        self.check_empty(name, true).await?;
+        if self.check_empty(name, true).await.is_err() {
+            // A busy broker skips a report, and then still shows what has just been captured.
+            tokio::time::sleep(STATISTICS_LAG).await;
+            self.check_empty(name, true).await?;
+        }
         self.management.set_policy(&own_name("protect", name), None).await?;
         let net = own_name("net", name);
         match self.link.inspect(&net).await?.counts() {

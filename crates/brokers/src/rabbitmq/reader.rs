@@ -9,7 +9,7 @@ use lazaret_topology::QueueKind;
 
 use super::link::inspect_on;
 use super::{Rabbit, own_name};
-use crate::{Arrival, ReadPlan, Reader};
+use crate::{Arrival, ReadPlan, Reader, Shortfall};
 
 const CONSUMER_TAG: &str = "lazaret";
 /// Unacknowledged messages. The bytes are what the broker must hold in memory for them.
@@ -66,7 +66,7 @@ impl QueueReader {
             other_consumers: 0,
             round: None,
             seen: (0, 0),
-            stated_size: plan.bytes.unwrap_or(0) / plan.depth.max(1),
+            stated_size: plan.bytes.unwrap_or(0) / plan.depth.unwrap_or(0).max(1),
             patience: Duration::from_secs(1),
             caveat: None,
         };
@@ -180,7 +180,7 @@ impl Round {
 
 #[async_trait]
 impl Reader for QueueReader {
-    async fn depth(&mut self) -> Result<u64> {
+    async fn depth(&mut self) -> Result<Option<u64>> {
         let names: Vec<_> = self.queues.iter().map(String::as_str).collect();
         let found = inspect_on(&mut self.connection, &mut self.questions, &names)
             .await
@@ -193,7 +193,7 @@ impl Reader for QueueReader {
             .collect::<Result<_>>()?;
         self.other_consumers = counts.iter().map(|(_, consumers)| consumers).sum();
         self.depths = counts.into_iter().map(|(ready, _)| ready).collect();
-        Ok(self.depths.iter().sum())
+        Ok(Some(self.depths.iter().sum()))
     }
 
     fn is_shared(&self) -> bool {
@@ -269,6 +269,11 @@ impl Reader for QueueReader {
 
     fn caveat(&self) -> Option<String> {
         self.caveat.clone()
+    }
+
+    async fn shortfall(&mut self, remaining: u64) -> Result<Shortfall> {
+        let cause = "the queue delivers none of what it still holds; another consumer may have priority, or be its single active consumer";
+        Ok(Shortfall { out_of_reach: (remaining > 0).then(|| cause.into()), expired: 0 })
     }
 
     async fn disconnect(&mut self) {

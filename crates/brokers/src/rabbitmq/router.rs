@@ -54,6 +54,9 @@ pub(super) struct Router {
 
 impl Router {
     pub(super) fn choose(&mut self, target: &str, letter: &Outgoing) -> Choice {
+        if letter.message.is_jms() {
+            return Err("it came from ActiveMQ, and this broker is RabbitMQ".into());
+        }
         let view = letter.message.view();
         if let (Some(claimed), Some(user)) = (view.property(Property::UserId), &self.user)
             && claimed != *user

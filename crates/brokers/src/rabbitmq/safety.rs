@@ -78,7 +78,7 @@ pub(super) fn discard_warnings(settings: &Settings) -> Vec<String> {
     warnings.into_iter().flatten().collect()
 }
 
-fn check_role(queue: &Queue, purpose: Purpose) -> Result<()> {
+fn check_role(queue: &Queue, purpose: Purpose<'_>) -> Result<()> {
     let name = &queue.name;
     let force = matches!(purpose, Purpose::Peek { force: true } | Purpose::Capture { force: true, .. });
     Err(Error::refused(match queue.role {
@@ -103,7 +103,12 @@ fn check_role(queue: &Queue, purpose: Purpose) -> Result<()> {
 }
 
 impl Rabbit {
-    pub(super) async fn plan_safe_read(&self, name: &str, purpose: Purpose) -> Result<ReadPlan> {
+    pub(super) async fn plan_safe_read(&self, name: &str, purpose: Purpose<'_>) -> Result<ReadPlan> {
+        if let Purpose::Capture { selector: Some(_), .. } = purpose {
+            return Err(Error::input(
+                "RabbitMQ has no selectors; capture the queue, then choose letters with --where or --search",
+            ));
+        }
         let snapshot = self.snapshot(FRESH_FOR).await?;
         let topology = &snapshot.topology;
         let queue = self.find(topology, name)?;
@@ -124,7 +129,8 @@ impl Rabbit {
         let mut plan = ReadPlan {
             queue: name.into(),
             role: queue.role,
-            depth: ready + in_net,
+            depth: Some(ready + in_net),
+            selector: None,
             bytes: statistics.message_bytes.filter(|_| statistics.messages == Some(ready)),
             change: None,
             net,
@@ -171,7 +177,12 @@ impl Rabbit {
     }
 }
 
-fn remove_risk(plan: &mut ReadPlan, protector: &Protector<'_>, limit: u64, purpose: Purpose) -> Result<()> {
+fn remove_risk(
+    plan: &mut ReadPlan,
+    protector: &Protector<'_>,
+    limit: u64,
+    purpose: Purpose<'_>,
+) -> Result<()> {
     let (queue, topology) = (protector.queue, protector.topology);
     let risk = format!("{} is not safe to read: {}", queue.name, limit_risk(queue, limit, topology));
     let is_peek = matches!(purpose, Purpose::Peek { .. });

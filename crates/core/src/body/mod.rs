@@ -12,10 +12,11 @@ use std::borrow::Cow;
 pub use compression::Compression;
 use encoding_rs::{Encoding, UTF_8};
 use lazaret_amqp::Property;
+use lazaret_openwire::java::{from_modified, put_counted, to_modified};
 pub use protobuf::Descriptors;
 use serde_json::Value;
 
-use crate::View;
+use crate::{View, jms};
 
 pub const MAX_DECODED: usize = 16 << 20;
 pub const MAX_DEPTH: usize = 128;
@@ -28,6 +29,8 @@ pub(crate) enum Claim {
     MessagePack,
     Cbor,
     Protobuf,
+    JmsMap,
+    JmsStream,
     Nothing,
 }
 
@@ -37,6 +40,17 @@ pub struct Unpacked<'a> {
     pub compression: Option<Compression>,
     pub charset: &'static Encoding,
     pub(crate) claim: Claim,
+    framing: Framing,
+}
+
+/// What ActiveMQ puts around a body.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Framing {
+    None,
+    /// Its length, then modified UTF-8, and the two compressed together.
+    Text,
+    /// The length of the plain bytes, then the compressed ones.
+    CompressedBytes,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,13 +76,28 @@ impl<'a> Unpacked<'a> {
     pub fn new(view: &View<'a>, limit: usize) -> Result<Self, Opaque> {
         let content_type = view.properties.get(Property::ContentType).unwrap_or_default();
         let encoding = view.properties.get(Property::ContentEncoding).unwrap_or_default();
-        let (bytes, compression) = compression::inflate(view.body(), has(encoding, "deflate"), limit)?;
+        let framing = match content_type {
+            b"jms/text" => Framing::Text,
+            b"jms/bytes" if !encoding.is_empty() => Framing::CompressedBytes,
+            _ => Framing::None,
+        };
+        let body =
+            view.body().get(if framing == Framing::CompressedBytes { 4 } else { 0 }..).unwrap_or_default();
+        let (mut bytes, compression) = compression::inflate(body, has(encoding, "deflate"), limit)?;
+        if framing == Framing::Text {
+            bytes = match bytes {
+                Cow::Borrowed(framed) => from_modified(framed.get(4..).unwrap_or_default()),
+                Cow::Owned(framed) => from_modified(framed.get(4..).unwrap_or_default()).into_owned().into(),
+            };
+        }
         let claims = [
             ("json", Claim::Json),
             ("xml", Claim::Xml),
             ("msgpack", Claim::MessagePack),
             ("cbor", Claim::Cbor),
             ("protobuf", Claim::Protobuf),
+            ("jms/map", Claim::JmsMap),
+            ("jms/stream", Claim::JmsStream),
         ];
         let claim = claims
             .into_iter()
@@ -78,15 +107,33 @@ impl<'a> Unpacked<'a> {
         let parameters = content_type.split(|byte| b";=\"".contains(byte)).skip(1);
         let mut labels = parameters.chain(encoding.split(|byte| b":,".contains(byte)));
         let charset = labels.find_map(Encoding::for_label_no_replacement).unwrap_or(UTF_8);
-        Ok(Self { bytes, compression, charset, claim })
+        Ok(Self { bytes, compression, charset, claim, framing })
+    }
+
+    /// The body that would unpack to `plain`, compressed and framed as this one was.
+    pub fn pack(&self, plain: &[u8]) -> std::io::Result<Vec<u8>> {
+        let mut framed = Vec::new();
+        match self.framing {
+            Framing::Text => put_counted(&mut framed, 4, &to_modified(plain)),
+            _ => framed.extend_from_slice(plain),
+        }
+        let mut packed =
+            self.compression.map(|compression| compression.compress(&framed)).transpose()?.unwrap_or(framed);
+        if self.framing == Framing::CompressedBytes {
+            packed.splice(..0, (plain.len() as u32).to_be_bytes());
+        }
+        Ok(packed)
     }
 
     /// `None` if it is not text in its charset.
     pub fn text(&self) -> Option<Cow<'_, str>> {
         let (text, _, malformed) = self.charset.decode(&self.bytes);
         let is_binary = |byte: u8| byte < 9;
-        let declared_binary = matches!(self.claim, Claim::MessagePack | Claim::Cbor | Claim::Protobuf);
-        (!malformed && !declared_binary && !text.bytes().take(64).any(is_binary)).then_some(text)
+        let declared_binary = !matches!(self.claim, Claim::Json | Claim::Xml | Claim::Nothing);
+        (!malformed
+            && !declared_binary
+            && (self.framing == Framing::Text || !text.bytes().take(64).any(is_binary)))
+        .then_some(text)
     }
 
     pub(crate) fn claims_json(&self, text: &str) -> bool {
@@ -97,6 +144,8 @@ impl<'a> Unpacked<'a> {
     pub(crate) fn decode_binary(&self) -> Option<(&'static str, Value)> {
         let bytes = &self.bytes[..];
         match (self.claim, bytes) {
+            (Claim::JmsMap, _) => Some(("JMS map", jms::map_body(bytes)?)),
+            (Claim::JmsStream, _) => Some(("JMS stream", jms::stream_body(bytes)?)),
             (_, [0xac, 0xed, ..]) => Some(("Java serialization", java::class_names(bytes))),
             (Claim::MessagePack, _) | (Claim::Nothing, [0x81..=0x8f | 0xde | 0xdf, ..]) => {
                 Some(("MessagePack", structured::message_pack(bytes)?))
@@ -111,7 +160,7 @@ impl<'a> Unpacked<'a> {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Decoded {
-    /// `JSON`, `XML`, `text`, `MessagePack`, `CBOR`, `Protobuf`, `Java serialization` or `binary`.
+    /// `JSON`, `XML`, `text`, `MessagePack`, `CBOR`, `Protobuf`, `Java serialization`, `JMS map`, `JMS stream` or `binary`.
     pub format: &'static str,
     pub compression: Option<Compression>,
     /// A string for text and XML, and null for bytes that could not be decoded.

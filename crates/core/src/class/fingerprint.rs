@@ -13,6 +13,7 @@ use crate::body::{Claim, MAX_DECODED, Unpacked};
 use crate::marks::EarlierLife;
 use crate::{Failure, Message, Millis, View, json, text, trace};
 
+pub const CRASH_REASONS: [&str; 2] = ["delivery_limit", "crash_loop"];
 const FRAMES: usize = 3;
 const CACHED_FINGERPRINTS: usize = 8192;
 const CACHED_PATHS: usize = 1 << 16;
@@ -144,7 +145,7 @@ impl Classifier {
             Err(opaque) => return (opaque.describe().into(), false),
         };
         let text = unpacked.text();
-        let is_encoded = unpacked.compression.is_some() || !matches!(text, Some(Cow::Borrowed(_)));
+        let is_encoded = matches!(unpacked.bytes, Cow::Owned(_)) || !matches!(text, Some(Cow::Borrowed(_)));
         let kind = match &text {
             Some(text) => self.read_text(&unpacked, text).map(Cow::from),
             None => self.read_binary(&unpacked),
@@ -157,6 +158,7 @@ impl Classifier {
                 Claim::MessagePack => "not MessagePack though declared so",
                 Claim::Cbor => "not CBOR though declared so",
                 Claim::Protobuf => "Protobuf",
+                Claim::JmsMap | Claim::JmsStream => "a JMS body that cannot be read",
                 Claim::Nothing if text.is_some() => "text",
                 Claim::Nothing => "binary",
             })
@@ -202,6 +204,13 @@ impl Classifier {
     }
 }
 
+impl Cause {
+    /// Whether it died as letters do whose consumer crashes, with all that was prefetched beside them.
+    pub fn is_crash(&self) -> bool {
+        CRASH_REASONS.contains(&self.reason.as_str())
+    }
+}
+
 pub(super) fn is_unread(reason: &str) -> bool {
-    ["expired", "maxlen"].contains(&reason)
+    ["expired", "maxlen", "duplicate"].contains(&reason)
 }

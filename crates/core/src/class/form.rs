@@ -159,7 +159,7 @@ impl Former {
             unread: &population.unread,
             versions: &versions,
         };
-        split(&all, &self.paths, &elsewhere, cause.reason == "delivery_limit")
+        split(&all, &self.paths, &elsewhere, cause.is_crash())
     }
 
     /// The top-level fields that every letter has, with their type where all agree on one.

@@ -13,7 +13,7 @@ mod template;
 mod wording;
 
 pub use contrast::{Claim, Comparison, Side};
-pub use fingerprint::{Cause, Classifier, Examined, Fingerprint};
+pub use fingerprint::{CRASH_REASONS, Cause, Classifier, Examined, Fingerprint};
 pub use form::{Class, Description, Former};
 pub use rules::{Rule, RuleSpec};
 pub use template::mask as mask_values;

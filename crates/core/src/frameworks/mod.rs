@@ -1,5 +1,6 @@
 //! What consumer frameworks write on a failed message, and what a replay must reset. One file each.
 
+mod activemq;
 mod camel;
 mod celery;
 mod dramatiq;
@@ -26,7 +27,8 @@ use serde_json::Value;
 use crate::{Message, Millis, View, death};
 
 /// The more specific first: Camel and others run on Spring's containers.
-static ALL: [&Framework; 15] = [
+static ALL: [&Framework; 16] = [
+    &activemq::FRAMEWORK,
     &easynetq::FRAMEWORK,
     &masstransit::FRAMEWORK,
     &nservicebus::FRAMEWORK,

@@ -13,8 +13,9 @@ pub struct Activity {
     /// Messages in the wait queues that its failures pass through.
     pub retrying: u64,
     pub consumers: u64,
-    /// Acknowledged, or delivered to a consumer that does not acknowledge.
-    pub completed: u64,
+    /// Acknowledged, or delivered to a consumer that does not acknowledge. `None` where the broker has
+    /// no counters: then `backlog` is of replayed letters only, and `delivered` marks the first of them.
+    pub completed: Option<u64>,
     pub delivered: u64,
     pub redelivered: u64,
     pub redeliveries_per_second: f64,
@@ -40,22 +41,37 @@ pub struct Watch {
     pub beside_loop: bool,
 }
 
+impl Activity {
+    /// Changes whenever the consumers get on.
+    pub fn progress(&self) -> u64 {
+        self.completed.unwrap_or(self.delivered)
+    }
+}
+
 impl Watch {
     /// `elapsed` is the time since `before`.
     pub fn judge(&self, now: &Activity, elapsed: Duration) -> Verdict {
         let before = &self.before;
         let rise = |counter: fn(&Activity) -> u64| counter(now).saturating_sub(counter(before));
+        let completed = rise(|activity| activity.completed.unwrap_or(0));
         let alive = self.sent.saturating_sub(self.died);
         let redelivered = rise(|activity| activity.redelivered);
         // Some retries are usual in any large step, and so are those that the queue had before.
         let usual =
             before.redeliveries_per_second * elapsed.as_secs_f64() * 1.5 + self.sent as f64 / 100.0 + 2.0;
         let is_drained = now.backlog == 0 || (self.beside_loop && now.backlog <= before.backlog);
-        let is_completed = rise(|activity| activity.completed) >= alive;
+        let is_completed = completed >= alive;
         let is_reached =
             rise(|activity| activity.delivered).saturating_sub(redelivered) >= before.backlog + self.sent;
         match () {
             () if alive == 0 => Verdict::Alive,
+            () if now.completed.is_none() => {
+                if now.backlog == 0 {
+                    Verdict::Alive
+                } else {
+                    Verdict::Pending
+                }
+            }
             () if !is_drained && redelivered as f64 > usual + self.died as f64 * 25.0 => Verdict::Looping,
             () if now.retrying > before.retrying => {
                 Verdict::Unknown("more messages than before are in its wait queues")
@@ -66,7 +82,7 @@ impl Watch {
                 Verdict::Unknown("the letters left it, but were neither acknowledged nor dead-lettered")
             }
             () if is_completed && is_reached => Verdict::Looping,
-            () if rise(|activity| activity.completed) > 0 => Verdict::Pending,
+            () if completed > 0 => Verdict::Pending,
             () => Verdict::Unknown("its consumers are not acknowledging the letters"),
         }
     }
@@ -81,11 +97,12 @@ mod tests {
         let before = Activity { backlog: 100, consumers: 1, ..Activity::default() };
         let judge =
             |now| Watch { before, sent: 5, died: 0, beside_loop: false }.judge(&now, Duration::from_secs(10));
-        let passed = Activity { backlog: 40, completed: 105, delivered: 110, ..before };
+        let passed = Activity { backlog: 40, completed: Some(105), delivered: 110, ..before };
         assert_eq!(judge(passed), Verdict::Alive);
         assert_eq!(judge(Activity { redelivered: 900, delivered: 1010, ..passed }), Verdict::Looping);
-        assert_eq!(judge(Activity { completed: 50, delivered: 50, ..passed }), Verdict::Pending);
-        for unproven in [Activity { retrying: 5, ..passed }, Activity { backlog: 0, completed: 0, ..passed }]
+        assert_eq!(judge(Activity { completed: Some(50), delivered: 50, ..passed }), Verdict::Pending);
+        for unproven in
+            [Activity { retrying: 5, ..passed }, Activity { backlog: 0, completed: Some(0), ..passed }]
         {
             assert!(matches!(judge(unproven), Verdict::Unknown(_)), "{unproven:?}");
         }

@@ -21,6 +21,8 @@ pub struct Outgoing {
     pub republishes: bool,
     /// See [`Failure::parked`].
     pub parked: bool,
+    /// See [`Failure::reason`]. Empty for a restore, to which it does not matter.
+    pub reason: &'static str,
     pub warning: Option<&'static str>,
 }
 
@@ -67,8 +69,8 @@ impl Outgoing {
         }
         let set = fresh.set.as_table();
         let keep = |header: &Entry<'_>| {
-            !(death::is_broker_header(header.name)
-                || matches!(header.name, b"CC" | b"BCC")
+            !((!view.message.is_jms()
+                && (death::is_broker_header(header.name) || matches!(header.name, b"CC" | b"BCC")))
                 || marks::is_own(header.name)
                 || framework.is_some_and(|framework| framework.is_stale(header.name))
                 || set.into_iter().any(|new| new.name == header.name))
@@ -94,6 +96,7 @@ impl Outgoing {
             headers,
             republishes,
             parked: failure.parked,
+            reason: failure.reason,
             warning: fresh.warning,
         })
     }
@@ -103,17 +106,21 @@ impl Outgoing {
         let keep = |header: &Entry<'_>| {
             !(death::is_count_header(header.name)
                 || header.name == b"BCC"
-                || header.name == marks::RESTORED.as_bytes()
+                || [marks::RESTORED, marks::MESSAGE_ID].iter().any(|own| own.as_bytes() == header.name)
                 || (header.name == death::HEADER.as_bytes() && !death::is_sound(header.field)))
         };
         let mut headers = copy_headers(&letter.message, keep, on_stripped)?;
         headers.text(marks::RESTORED, letter.uid.to_string());
+        if letter.message.is_jms() {
+            marks::keep_message_id(&letter.message.view(), &mut headers);
+        }
         Ok(Self {
             uid: letter.uid,
             message: letter.message.clone(),
             headers,
             republishes: false,
             parked: false,
+            reason: "",
             warning: None,
         })
     }

@@ -65,6 +65,18 @@ impl Ramp {
     /// Starts the next step, of every class or only of `alone`. False if there is nothing to send.
     pub fn release(&mut self, alone: Option<u32>) -> bool {
         self.lanes.values_mut().for_each(|lane| lane.released = 0);
+        // The last step is most of the letters, and copying them would double the memory that they take.
+        if alone.is_none()
+            && self.step.is_empty()
+            && self
+                .held
+                .iter()
+                .all(|letter| self.lanes.get(&letter.class).is_some_and(|lane| lane.steps_passed > 1))
+        {
+            self.step = std::mem::take(&mut self.held);
+            self.step.iter().for_each(|letter| self.lanes.entry(letter.class).or_default().released += 1);
+            return !self.step.is_empty();
+        }
         let mut blocked = false;
         self.step.shrink_to_fit();
         self.held.retain(|letter| {

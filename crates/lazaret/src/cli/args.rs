@@ -27,10 +27,10 @@ pub(super) struct Arguments {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(super) struct Global {
-    /// amqp[s]://user:password@host:port/vhost, or a name from the config file
+    /// amqp[s]://user:password@host:port/vhost, tcp:// or ssl:// or failover:(...) for ActiveMQ, or a name from the config file
     #[arg(long, global = true, env = "LAZARET_BROKER", hide_env_values = true, value_name = "URL")]
     pub(super) broker: Option<String>,
-    /// The management API [default: the broker's host and login, on the usual port]
+    /// The management API, or ActiveMQ's Jolokia [default: the broker's host and login, on the usual port]
     #[arg(long, global = true, env = "LAZARET_MANAGEMENT", hide_env_values = true, value_name = "URL")]
     pub(super) management: Option<String>,
     /// The vault's file [default: lazaret/vault.db in your data folder]
@@ -115,7 +115,7 @@ pub(super) struct SelectionArgs {
     /// The queue that letters were captured from
     #[arg(long, value_name = "QUEUE")]
     queue: Vec<String>,
-    /// rejected, expired, maxlen, delivery_limit, parked, skipped or unknown
+    /// As `classes` shows it, such as rejected, expired, delivery_limit or exception
     #[arg(long, value_delimiter = ',', value_parser = parse_reason)]
     reason: Vec<String>,
     /// Died at or after: 2h, yesterday, 14:00, "2027-01-02 14:00", or RFC 3339

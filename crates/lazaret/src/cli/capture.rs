@@ -28,17 +28,20 @@ pub(super) struct CaptureArgs {
     /// If the queue cannot be made safe, read one message at a time; a crash can lose that one
     #[arg(long)]
     accept_risk: bool,
+    /// ActiveMQ: take only messages that match, also from a work queue, such as "tenant = 'acme'"
+    #[arg(long, value_name = "EXPR", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    selector: Option<String>,
 }
 
 pub(super) async fn capture(session: &Session, args: CaptureArgs) -> Result<Status> {
     let context = session.new_or_old_context()?;
-    let CaptureArgs { queue, limit, follow, force, accept_risk } = args;
+    let CaptureArgs { queue, limit, follow, force, accept_risk, selector } = args;
     let broker = session.broker().await?;
     carry_out(
         session,
         &context,
         &broker,
-        Spec { source: broker.source(&queue), limit, follow, force, accept_risk },
+        Spec { source: broker.source(&queue), limit, follow, force, accept_risk, selector },
         None,
     )
     .await
@@ -67,30 +70,23 @@ pub(super) async fn carry_out(
     resume: Option<JobId>,
 ) -> Result<Status> {
     if !spec.source.is_on(&broker.source("")) {
-        return Err(Error::refused(format!(
-            "that job read vhost {} at {}; point --broker there",
-            spec.source.vhost, spec.source.address
-        )));
+        return Err(Error::refused(format!("that job read from {}; point --broker there", spec.source)));
     }
     let plan = spec.plan(&**broker).await?;
-    let count = plan.depth.min(spec.limit.unwrap_or(u64::MAX));
+    let count = plan.depth.into_iter().chain(spec.limit).min();
     let size = plan
         .bytes
         .filter(|_| count == plan.depth)
         .map(|bytes| format!(" ({} of bodies)", byte_size(bytes)))
         .unwrap_or_default();
+    let matching =
+        spec.selector.as_ref().map(|selector| format!(" for which {selector}")).unwrap_or_default();
+    let what =
+        count.map_or_else(|| "all messages".into(), |count| counted(count, "message")) + &size + &matching;
     let later = if spec.follow { ", and all that arrive until Ctrl-C," } else { "" };
-    let mut lines = vec![format!(
-        "Capture {}{size}{later} from {} on {}.",
-        counted(count, "message"),
-        plan.queue,
-        broker.describe()
-    )];
+    let mut lines = vec![format!("Capture {what}{later} from {} on {}.", plan.queue, broker.describe())];
     lines.extend(consequences(context, &plan)?);
-    if !session
-        .terminal
-        .approve(&lines, json!(Report { remaining: Some(plan.depth), ..Report::default() }))?
-    {
+    if !session.terminal.approve(&lines, json!(Report { remaining: plan.depth, ..Report::default() }))? {
         return Ok(Status::Done);
     }
     let (queue, progress) = (plan.queue.clone(), Progress::new());
@@ -113,6 +109,10 @@ pub(super) async fn carry_out(
             "{} may be second deliveries after an unclean end; see `lazaret list --state in_doubt`",
             counted(report.in_doubt, "letter")
         ));
+    }
+    report.out_of_reach.iter().for_each(|cause| warn(format!("not all could be taken: {cause}")));
+    if report.expired > 0 {
+        warn(format!("the broker deleted {} as expired meanwhile", counted(report.expired, "message")));
     }
     report.error.iter().for_each(tell_error);
     Ok(report

@@ -33,7 +33,8 @@ pub(super) struct ShowArgs {
 }
 
 fn bystanders(vault: &Vault) -> Result<Bystanders> {
-    Ok(Bystanders::among(vault.classes_of_reason("delivery_limit")?.iter()))
+    let [limit, crash] = lazaret_core::class::CRASH_REASONS.map(|reason| vault.classes_of_reason(reason));
+    Ok(Bystanders::among(limit?.iter().chain(&crash?)))
 }
 
 pub(super) fn list(session: &Session, args: SelectionArgs) -> Result<Status> {
@@ -226,7 +227,9 @@ fn print_letter(letter: &Letter, lineage: &Lineage, document: &Value) {
         ("Path", Some(death_path(letter, document))),
         (
             "Sent to",
-            Some(format!("exchange {}, routing key {}", document["exchange"], document["routing_key"])),
+            (!letter.message.is_jms()).then(|| {
+                format!("exchange {}, routing key {}", document["exchange"], document["routing_key"])
+            }),
         ),
         ("Died", Some(local(letter.died_at))),
         ("Captured", Some(local(letter.captured_at))),

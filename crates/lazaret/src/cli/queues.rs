@@ -147,8 +147,8 @@ pub(super) async fn peek(session: &Session, args: PeekArgs) -> Result<Status> {
     if session.terminal.dry_run {
         let protection = plan.change.iter().map(|change| format!("{}.", change.summary));
         let look = format!(
-            "Read {} of {} and give them back.",
-            counted(plan.depth.min(limit.into()), "message"),
+            "Read up to {} of {} and give them back.",
+            counted(plan.depth.unwrap_or(u64::MAX).min(limit.into()), "message"),
             args.queue
         );
         return session
@@ -169,7 +169,7 @@ pub(super) async fn peek(session: &Session, args: PeekArgs) -> Result<Status> {
     let peek = peek::run(&context, &*broker, &plan, request, &stop).await?;
     output.map(|output| output.finish()).transpose()?;
 
-    let read = peek.messages.len() as u64;
+    let (read, depth) = (peek.messages.len() as u64, plan.depth.or(peek.depth_after));
     let warnings = peek_warnings(&plan, &peek);
     let summary = |class: &lazaret_core::class::Class| {
         class.description.summary(&class.description.claims, &session.masker)
@@ -180,14 +180,11 @@ pub(super) async fn peek(session: &Session, args: PeekArgs) -> Result<Status> {
     let classes: Vec<_> = classes.collect();
     let messages: Vec<_> = peek.messages.iter().map(|seen| &seen.document).collect();
     let all_warnings = [plan.warnings.clone(), warnings.clone()].concat();
-    let answer = json!({ "read": read, "depth": plan.depth, "depth_after": peek.depth_after, "messages": messages, "classes": classes, "warnings": all_warnings });
+    let answer = json!({ "read": read, "depth": depth, "depth_after": peek.depth_after, "messages": messages, "classes": classes, "warnings": all_warnings });
     session.terminal.answer(&answer, || {
-        say(format!(
-            "Read {} of {} in {}, and gave them back.",
-            thousands(read),
-            counted(plan.depth, "message"),
-            args.queue
-        ));
+        let all =
+            depth.map_or_else(|| "an unknown number of messages".into(), |depth| counted(depth, "message"));
+        say(format!("Read {} of {all} in {}, and left them there.", thousands(read), args.queue));
         if read > 0 {
             print_peek(&peek, &classes, args.output.is_none());
         }
@@ -196,7 +193,7 @@ pub(super) async fn peek(session: &Session, args: PeekArgs) -> Result<Status> {
     let wanted = args
         .limit
         .map_or(if args.output.is_some() { u64::MAX } else { limit.into() }, u64::from)
-        .min(plan.depth.min(peek.depth_after));
+        .min(depth.into_iter().chain(peek.depth_after).min().unwrap_or(u64::MAX));
     Ok(Status::done_if(read >= wanted))
 }
 
@@ -217,12 +214,9 @@ fn peek_warnings(plan: &ReadPlan, peek: &Peek) -> Vec<String> {
             )
         }));
     }
-    warnings.extend((peek.depth_after != plan.depth).then(|| {
-        format!(
-            "the depth changed from {} to {} during the peek",
-            thousands(plan.depth),
-            thousands(peek.depth_after)
-        )
+    let changed = plan.depth.zip(peek.depth_after).filter(|(before, after)| before != after);
+    warnings.extend(changed.map(|(before, after)| {
+        format!("the depth changed from {} to {} during the peek", thousands(before), thousands(after))
     }));
     warnings.extend(
         plan.net.as_ref().map(|net| format!("the depth includes the safety net {net}, which was not read")),
@@ -243,7 +237,7 @@ fn print_peek(peek: &Peek, classes: &[Value], with_messages: bool) {
         let row = |seen: &peek::Seen| {
             let field = |name: &str| shorten(&text(&seen.document[name]), 70).into_owned();
             let budget = seen.budget.map_or_else(
-                || "no limit".into(),
+                || "none".into(),
                 |budget| format!("{budget}{}", if budget.is_low() { " (!)" } else { "" }),
             );
             [
@@ -274,12 +268,13 @@ pub(super) async fn demo(session: &Session) -> Result<Status> {
             .recorded("demo", &plan, broker.stage_demo(), |demo| format!("{} staged", demo.staged))
             .await?;
         session.terminal.answer(&demo, || {
-            say(format!(
-                "{} are in {}. End the broker URL with /{}, then run `lazaret queues`.",
-                counted(demo.staged, "dead letter"),
-                demo.queue,
-                demo.vhost
-            ));
+            let vhost = demo
+                .vhost
+                .as_ref()
+                .map(|vhost| format!(", in vhost {vhost}. End the broker URL with /{vhost}"))
+                .unwrap_or_default();
+            say(format!("{} are in {}{vhost}.", counted(demo.staged, "dead letter"), demo.queue));
+            say("\u{2192} lazaret queues");
         });
     }
     Ok(Status::Done)

@@ -63,9 +63,12 @@ pub(super) struct ReplayArgs {
     /// Skip letters that have been replayed N times [default: 3]
     #[arg(long, value_name = "N")]
     max_replays: Option<u64>,
-    /// Publish to each letter's original exchange, so that every bound queue gets a copy
-    #[arg(long, conflicts_with = "to")]
+    /// Publish to each letter's original exchange or topic, so that every subscriber gets a copy
+    #[arg(long, visible_alias = "all-subscribers", conflicts_with = "to")]
     via_exchange: bool,
+    /// ActiveMQ: also send letters that the broker set aside as duplicates
+    #[arg(long)]
+    include_duplicates: bool,
     /// Send copies to another broker, such as staging, and leave the letters' state alone
     #[arg(long, value_name = "URL")]
     to_broker: Option<String>,
@@ -79,7 +82,7 @@ pub(super) struct ReplayArgs {
     #[arg(long, value_name = "FILE")]
     save_plan: Option<PathBuf>,
     /// Carry out a saved plan exactly, or refuse
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["SelectionArgs", "SendArgs", "no_canary", "ordered", "settle", "max_replays", "via_exchange", "accept_risk", "save_plan"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["SelectionArgs", "SendArgs", "no_canary", "ordered", "settle", "max_replays", "via_exchange", "include_duplicates", "accept_risk", "save_plan"])]
     plan: Option<PathBuf>,
     #[command(flatten)]
     selection: SelectionArgs,
@@ -105,6 +108,7 @@ impl SendArgs {
             max_replays,
             settle_ms,
             accept_risk: false,
+            duplicates: false,
             force,
         }
     }
@@ -148,6 +152,7 @@ pub(super) async fn replay(session: &Session, args: ReplayArgs) -> Result<Status
         max_replays: args.max_replays.unwrap_or(defaults.max_replays),
         settle_ms: args.settle.map_or(defaults.settle_ms, |settle| settle.as_millis() as u64),
         accept_risk: args.accept_risk,
+        duplicates: args.include_duplicates,
         ..defaults
     };
     let plan = match saved {
@@ -243,8 +248,10 @@ fn describe(context: &Context, broker: &dyn Broker, plan: &Plan) -> Result<Vec<S
             .then(|| format!("  {} in all.", counted(classes.len() as u64, "class"))),
     );
     plan.targets.iter().for_each(|(name, target)| describe_target(name, target, options, &mut lines));
-    for witness in &plan.witnesses {
-        let (queue, depth) = (&witness.read.queue, counted(witness.read.depth, "message"));
+    for (witness, read) in plan.witnesses.iter().filter_map(|witness| Some((witness, witness.read.as_ref()?)))
+    {
+        let (queue, depth) =
+            (&read.queue, read.depth.map_or_else(|| "messages".into(), |depth| counted(depth, "message")));
         match witness.shared {
             Some(job) => {
                 lines.push(format!("  Second deaths are seen through job {job}, which is capturing {queue}."))
@@ -253,12 +260,19 @@ fn describe(context: &Context, broker: &dyn Broker, plan: &Plan) -> Result<Vec<S
                 lines.push(format!(
                     "  To see second deaths, {queue} is captured meanwhile, with the {depth} in it now."
                 ));
-                lines.extend(
-                    consequences(context, &witness.read)?.into_iter().map(|line| format!("  {line}")),
-                );
+                lines.extend(consequences(context, read)?.into_iter().map(|line| format!("  {line}")));
             }
         }
     }
+    let absent: Vec<_> = plan
+        .witnesses
+        .iter()
+        .filter(|witness| witness.read.is_none())
+        .map(|witness| witness.queue())
+        .collect();
+    lines.extend((!absent.is_empty()).then(|| {
+        format!("  To see second deaths, these are captured if they appear: {}.", absent.join(", "))
+    }));
     if plan.letters() > 0 {
         lines.extend(
             (!plan.stripped.is_empty()).then(|| format!("  Stripped: {}.", plan.stripped_names().join(", "))),

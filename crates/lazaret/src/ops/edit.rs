@@ -103,12 +103,11 @@ impl Editor<'_> {
                 }
             }
         };
-        Ok(match unpacked.ok().map(|unpacked| (*unpacked.bytes == *plain, unpacked.compression)) {
-            Some((true, _)) => Ok(message.body.clone()),
-            Some((_, Some(compression))) => {
-                compression.compress(&plain).map(Into::into).map_err(|cause| cause.to_string().into())
+        Ok(match unpacked {
+            Ok(unpacked) if *unpacked.bytes != *plain => {
+                unpacked.pack(&plain).map(Into::into).map_err(|cause| cause.to_string().into())
             }
-            _ => Ok(plain),
+            _ => Ok(message.body.clone()),
         })
     }
 

@@ -32,7 +32,7 @@ pub struct Peek {
     pub messages: Vec<Seen>,
     /// With the number of messages in each, largest first.
     pub classes: Vec<(Class, u64)>,
-    pub depth_after: u64,
+    pub depth_after: Option<u64>,
     /// The budgets are those that would apply without the queue's protection.
     pub protected: bool,
     /// It ended early because no more could be kept in memory.
@@ -54,11 +54,18 @@ pub async fn run(
     stop: &Stop,
 ) -> Result<Peek> {
     let source = Arc::new(broker.source(&plan.queue));
-    let disturbed =
-        context.vault().note_peek(&source, plan.depth.min(request.limit.into()) as u32)?.max(OTHERS_PEEK);
+    let disturbed = context
+        .vault()
+        .note_peek(&source, plan.depth.unwrap_or(0).min(request.limit.into()) as u32)?
+        .max(OTHERS_PEEK);
     let mut classifier = Classifier::new(context.config.rules.clone());
-    let mut peek =
-        Peek { messages: Vec::new(), classes: Vec::new(), depth_after: 0, protected: false, is_full: false };
+    let mut peek = Peek {
+        messages: Vec::new(),
+        classes: Vec::new(),
+        depth_after: None,
+        protected: false,
+        is_full: false,
+    };
     let (mut fingerprints, mut shown_bytes, nonce) = (Vec::new(), 0, fastrand::u64(..));
     let mut on_message = |Peeked { message, budget, protected }| {
         let examined = classifier.examine(&message, &plan.queue, plan.topology.as_deref());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use lazaret_amqp::frame::HEARTBEAT;
-use lazaret_amqp::{Connection, Endpoint, Error, Event, Request};
+use lazaret_amqp::{Connection, Endpoint, Event, Request};
 use lazaret_lab::relay::{self, Direction};
 use lazaret_lab::{Broker, block_on, free_port, wait_until};
 use serde_json::json;
@@ -141,5 +141,8 @@ fn heartbeats_keep_an_idle_connection_and_reveal_a_dead_one() {
     shop.delete_queue("dlq");
     assert!(matches!(block_on(connection.event()), Ok(Event::ConsumerCancelled)));
     is_stalled.store(true, Ordering::Relaxed);
-    assert!(matches!(block_on(connection.event()), Err(Error::Silent(6))));
+    assert_eq!(
+        block_on(connection.event()).unwrap_err().to_string(),
+        "the broker did not answer for 6 seconds"
+    );
 }

@@ -11,8 +11,6 @@ use serde_json::{Value, json};
 
 use crate::{Shop, message_ids, order, own_node};
 
-const KILLS: u64 = 20;
-
 fn identical(_: u64) -> Content {
     message("shop", "order.created", "{}", json!({}))
 }
@@ -33,30 +31,11 @@ fn in_vault(shop: &Shop, state: &str) -> BTreeMap<String, u64> {
     )
 }
 
-/// Runs `line` and kills it once the broker has sent it a random number of bytes, again and again.
-/// Bytes, unlike time, land the kills in the midst of the work on a fast machine and a slow one alike.
-fn kill_often(shop: &Shop, line: impl Fn() -> String, most_bytes: usize, is_done: impl Fn() -> bool) -> u64 {
-    let seed = fastrand::u64(..);
-    eprintln!("seed {seed}");
-    let (mut random, mut kills) = (fastrand::Rng::with_seed(seed), 0);
-    while kills < KILLS && !is_done() {
-        let (left, (reached, is_reached)) = (
-            std::sync::atomic::AtomicIsize::new(random.isize(2000..most_bytes as isize)),
-            std::sync::mpsc::channel(),
-        );
-        let port = relay::start(&shop.broker.endpoint.address(), move |_, piece| {
-            let _ = (left.fetch_sub(piece.len() as isize, Ordering::Relaxed) < piece.len() as isize)
-                .then(|| reached.send(()));
-            true
-        });
-        let url = shop.url().replace(&shop.broker.endpoint.address(), &format!("127.0.0.1:{port}"));
-        let mut running = shop.cli.spawn(&format!("{} --yes --broker {url}", line()));
-        wait_until("it is time to kill", || {
-            is_reached.recv_timeout(std::time::Duration::from_millis(50)).is_ok() || running.has_ended()
-        });
-        kills += u64::from(!running.has_ended());
-    }
-    kills
+fn kill_often(shop: &Shop, line: impl Fn() -> String, most_bytes: usize, is_done: impl Fn() -> bool) {
+    let address = shop.broker.endpoint.address();
+    let command =
+        |port| format!("{} --broker {}", line(), shop.url().replace(&address, &format!("127.0.0.1:{port}")));
+    shop.cli.kill_often(&address, command, most_bytes, &is_done);
 }
 
 fn capture_survives(shop: &Shop, make: fn(u64) -> Content, count: u64) {
@@ -64,10 +43,9 @@ fn capture_survives(shop: &Shop, make: fn(u64) -> Content, count: u64) {
     shop.cli.ok("protect dlq");
     let limit = count / 8;
     let line = || format!("capture dlq --limit {}", fastrand::u64(limit / 2..limit));
-    let kills = kill_often(shop, line, limit as usize * 450, || {
+    kill_often(shop, line, limit as usize * 450, || {
         shop.cli.count("captured") >= count && shop.depth("dlq") == 0
     });
-    assert!(kills >= 5, "only {kills} kills hit");
     assert_eq!(shop.cli.ok("capture dlq")["remaining"], 0);
 
     let (sure, doubtful) = (in_vault(shop, "captured"), in_vault(shop, "in_doubt"));
@@ -156,8 +134,7 @@ fn replay_survives(make: fn(u64) -> Content, count: u64) {
         (if shop.cli.ok("jobs")["jobs"][0]["kind"] == "replay" { "jobs resume 2" } else { "replay --all" })
             .to_owned()
     };
-    let kills = kill_often(&shop, line, count as usize * 30, || shop.cli.count("waiting") == 0);
-    assert!(kills >= 5, "only {kills} kills hit");
+    kill_often(&shop, line, count as usize * 30, || shop.cli.count("waiting") == 0);
     shop.cli.run(&format!("{} --yes", line()));
     assert_eq!(shop.cli.count("waiting"), 0);
     assert_sent_once(&shop, &chosen);

@@ -18,7 +18,10 @@ fn spring(shop: &Shop, error_exchange: Option<&str>) -> Process {
     let url = shop.url().replace("%2D", "-");
     let listener = start(
         shop,
-        clients::java("spring", "OrderService").unwrap().args([&url, "orders"]).args(error_exchange),
+        clients::java("spring", clients::SPRING)
+            .unwrap()
+            .args(["OrderService", &url, "orders"])
+            .args(error_exchange),
     );
     wait_until("Spring is listening", || shop.inspect("orders").1 == 1);
     listener

@@ -3,7 +3,11 @@
 
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
 
+use lazaret_lab::{relay, wait_until};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -111,6 +115,39 @@ impl Cli {
 
     pub(crate) fn spawn(&self, line: &str) -> Running {
         Running(Some(self.command("", line).spawn().unwrap()))
+    }
+
+    /// Runs a command through a relay to `broker`, and kills it once a random number of bytes has passed,
+    /// again and again. Bytes, unlike time, land the kills in the midst of the work on any machine.
+    pub(crate) fn kill_often(
+        &self,
+        broker: &str,
+        line: impl Fn(u16) -> String,
+        most_bytes: usize,
+        is_done: &dyn Fn() -> bool,
+    ) {
+        let mut kills = 0;
+        while kills < 20 && !is_done() {
+            let (left, (reached, is_reached)) =
+                (AtomicIsize::new(fastrand::isize(2000..most_bytes as isize)), mpsc::channel());
+            let port = relay::start(broker, move |_, piece| {
+                let _ = (left.fetch_sub(piece.len() as isize, Ordering::Relaxed) < piece.len() as isize)
+                    .then(|| reached.send(()));
+                true
+            });
+            let mut running = self.spawn(&format!("{} --yes", line(port)));
+            wait_until("it is time to kill", || {
+                is_reached.recv_timeout(Duration::from_millis(50)).is_ok() || running.has_ended()
+            });
+            match running.has_ended() {
+                true => {
+                    let ran = running.wait();
+                    assert!(ran.status <= 1, "it failed by itself: {}", ran.err);
+                }
+                false => kills += 1,
+            }
+        }
+        assert!(kills >= 5, "only {kills} kills hit");
     }
 
     /// Answers yes, and expects success.

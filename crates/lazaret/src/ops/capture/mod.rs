@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use doubt::{Tail, Twins};
 use lazaret_brokers::{Broker, Purpose, ReadPlan, Reader};
 use lazaret_core::class::Classifier;
-use lazaret_core::text::{counted, thousands};
+use lazaret_core::text::thousands;
 use lazaret_core::{Error, ErrorKind, Result, Source};
 use lazaret_vault::{JobId, JobState, Lease, Request};
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,7 @@ pub struct Spec {
     pub follow: bool,
     pub force: bool,
     pub accept_risk: bool,
+    pub selector: Option<String>,
 }
 
 impl Spec {
@@ -43,7 +44,11 @@ impl Spec {
         broker
             .plan_read(
                 &self.source.queue,
-                Purpose::Capture { force: self.force, accept_risk: self.accept_risk },
+                Purpose::Capture {
+                    force: self.force,
+                    accept_risk: self.accept_risk,
+                    selector: self.selector.as_deref(),
+                },
             )
             .await
     }
@@ -60,6 +65,10 @@ pub struct Report {
     pub remaining: Option<u64>,
     /// It ended before it had done what was asked.
     pub partial: bool,
+    /// Why messages were, or may have been, left behind.
+    pub out_of_reach: Option<String>,
+    /// Deleted by the broker meanwhile, as their time had passed.
+    pub expired: u64,
     #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
 }
@@ -110,7 +119,7 @@ impl Capture {
                 plan.queue
             )));
         }
-        let reader = broker.reader(&plan).await?;
+        let reader = broker.reader(&plan, spec.follow).await?;
         reader.caveat().inspect(|caveat| observer.note(&format!("Warning: {caveat}.")));
         if let Some(change) = &plan.change {
             protect::apply(context, &**broker, "protect", change, observer).await?;
@@ -167,7 +176,7 @@ impl Capture {
                 break Some(error);
             }
             if breaks >= MOST_BREAKS {
-                self.report.remaining = self.reader.depth().await.ok();
+                self.report.remaining = self.reader.depth().await.ok().flatten();
                 break Some(Error::unavailable(format!(
                     "the message at the head of {} breaks every read of it: {error}. It is still on the broker, with those \
                      behind it; take it out with a client of the protocol that it was published with, then capture again",
@@ -187,7 +196,8 @@ impl Capture {
             (None, None) if is_stopped => JobState::Paused,
             (None, None) => JobState::Done,
         };
-        (self.report.partial, self.report.error) = (state != JobState::Done, error);
+        (self.report.partial, self.report.error) =
+            (state != JobState::Done || self.report.out_of_reach.is_some(), error);
         let cause = self.report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
         let outcome = format!("{} captured, {state}{cause}", thousands(self.report.captured));
         let (lease, report) = (self.lease, json!(self.report));
@@ -206,7 +216,7 @@ impl Capture {
             stop.pause(backoff).await;
             let opened = async {
                 self.recheck().await?;
-                self.broker.reader(&self.plan).await
+                self.broker.reader(&self.plan, self.spec.follow).await
             };
             match opened.await {
                 Ok(reader) => {
@@ -243,21 +253,25 @@ impl Capture {
         let (mut goal, mut late_rounds, mut dry_rounds) = (None, 0, 0);
         loop {
             let depth = self.reader.depth().await.map_err(Fault::Broker)?;
-            self.report.remaining = Some(depth);
-            let captured = self.report.captured;
+            let (captured, is_empty) = (self.report.captured, depth == Some(0));
             let wanted = self.spec.limit.map_or(u64::MAX, |limit| limit.saturating_sub(captured));
-            observer.progress(captured, captured + depth.min(wanted));
-            late_rounds += u32::from(captured >= *goal.get_or_insert(captured + depth) && !self.spec.follow);
-            if depth == 0 && self.twins.may_still_come() {
+            self.report.remaining = depth;
+            observer.progress(captured, captured + depth.unwrap_or(0).min(wanted));
+            if let Some(depth) = depth.filter(|_| !self.spec.follow) {
+                late_rounds += u32::from(captured >= *goal.get_or_insert(captured + depth));
+            }
+            if is_empty && self.twins.may_still_come() {
                 stop.pause(IDLE_POLL).await;
-            } else if depth == 0 && !self.spec.follow {
-                return self.leave(!self.reader.is_shared()).await;
+            } else if !self.spec.follow && wanted > 0 && (is_empty || dry_rounds >= MOST_DRY_ROUNDS) {
+                let shortfall = self.reader.shortfall(depth.unwrap_or(0)).await.map_err(Fault::Broker)?;
+                (self.report.out_of_reach, self.report.expired) = (shortfall.out_of_reach, shortfall.expired);
+                return self.leave(is_empty).await;
             } else if wanted == 0
-                || late_rounds > LATE_ROUNDS
+                || (late_rounds > LATE_ROUNDS && dry_rounds == 0)
                 || stop.is_requested()
                 || self.request.is_some()
             {
-                return self.leave(depth == 0 && !self.reader.is_shared()).await;
+                return self.leave(is_empty).await;
             } else if self.spec.follow && self.planned_at.elapsed() > RECHECK {
                 self.recheck().await.map_err(|error| {
                     if error.kind == ErrorKind::Unavailable {
@@ -266,28 +280,25 @@ impl Capture {
                         Fault::Final(error)
                     }
                 })?;
-            } else if depth == 0 {
+            } else if is_empty {
                 self.check_in(false).await?;
                 if self.tail.is_empty() && !self.reader.is_shared() && self.twins.forget() {
                     self.leave(true).await?;
                 }
                 stop.pause(IDLE_POLL).await;
             } else {
-                self.round(wanted, stop, observer).await?;
+                self.round(wanted.min(depth.unwrap_or(u64::MAX)), stop, observer).await?;
                 dry_rounds = if self.report.captured == captured { dry_rounds + 1 } else { 0 };
-                if dry_rounds >= MOST_DRY_ROUNDS && !self.spec.follow {
-                    return Err(Fault::Final(Error::unavailable(format!(
-                        "{} holds {} but delivers none; another consumer may have priority, or be its single active consumer",
-                        self.plan.queue,
-                        counted(depth, "message")
-                    ))));
+                if dry_rounds > 0 {
+                    self.check_in(false).await?;
                 }
             }
         }
     }
 
     /// The clean end: every ack has been given, so nothing of this run can be delivered again.
-    async fn leave(&mut self, is_emptied: bool) -> Result<(), Fault> {
+    async fn leave(&mut self, is_empty: bool) -> Result<(), Fault> {
+        let is_emptied = is_empty && !self.reader.is_shared();
         self.check_in(true).await?;
         let source = self.spec.source.clone();
         self.context

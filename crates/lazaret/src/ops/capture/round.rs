@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{Capture, Fault, Report};
 use crate::context::{Observer, Stop};
 
-const BATCH_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 5 << 20;
 /// A commit costs the same for few letters as for many, so a batch may wait this long to fill.
 const LINGER: Duration = Duration::from_millis(20);
 
@@ -93,7 +93,7 @@ impl Capture {
                         self.tail.note_applied(self.reader.applied());
                     }
                     is_open &= self.request.is_none() && broken.is_none() && !stop.is_requested();
-                    observer.progress(self.report.captured, total);
+                    observer.progress(self.report.captured, total.max(self.report.captured));
                 }
                 () = stop.requested(), if is_open && !singly => is_open = false,
                 () = tokio::time::sleep_until(due), if commit.is_none() && !batch.is_empty() => {}

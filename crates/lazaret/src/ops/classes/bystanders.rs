@@ -22,8 +22,7 @@ pub struct Bystanders {
 impl Bystanders {
     pub fn among<'a>(classes: impl Iterator<Item = &'a StoredClass>) -> Self {
         let mut by_origin: HashMap<_, [Vec<String>; 2]> = HashMap::default();
-        for StoredClass { id, description, .. } in
-            classes.filter(|class| class.description.cause.reason == "delivery_limit")
+        for StoredClass { id, description, .. } in classes.filter(|class| class.description.cause.is_crash())
         {
             by_origin.entry(&description.cause.origin).or_default()[usize::from(description.ordinary)]
                 .push(id.clone());

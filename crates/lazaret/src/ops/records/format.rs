@@ -83,6 +83,8 @@ pub struct Record<'a> {
     properties: Data<'a>,
     body: Data<'a>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    openwire: Option<Data<'a>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     archived_from: Option<State>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     twin: Option<String>,
@@ -127,6 +129,7 @@ impl<'a> Record<'a> {
             routing_key: Data::of(&message.routing_key),
             properties: Data::binary(&message.properties),
             body: Data::of(&message.body),
+            openwire: message.is_jms().then(|| Data::binary(&message.envelope)),
             archived_from: None,
             twin: None,
             revision: letter.revision,
@@ -183,6 +186,11 @@ impl<'a> Record<'a> {
                 routing_key: self.routing_key.into_bytes("routing_key")?,
                 properties: self.properties.into_properties()?,
                 body: self.body.into_bytes("body")?,
+                envelope: self
+                    .openwire
+                    .map(|data| data.into_bytes("openwire"))
+                    .transpose()?
+                    .unwrap_or_default(),
             },
             source: self.source.into_owned(),
             origin: Some(self.origin.map(Into::into)),

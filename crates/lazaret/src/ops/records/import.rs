@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashMap;
 use lazaret_amqp::frame::MAX_BODY;
 use lazaret_core::class::Classifier;
-use lazaret_core::{Error, LetterId, Message, Result, Source, State, Uid, death, json, now};
+use lazaret_core::{Error, LetterId, Message, Result, Source, State, Uid, death, jms, json, now};
 use lazaret_vault::{Imported, NewLetter};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
@@ -55,6 +55,7 @@ fn from_get(record: &Value) -> Result<Message, String> {
         routing_key: text("routing_key"),
         properties: properties.into(),
         body: body.into(),
+        ..Message::default()
     })
 }
 
@@ -108,7 +109,10 @@ impl Reader {
             message if message.body.len() as u64 > MAX_BODY => {
                 Err("its body is over the limit of 512 MiB".into())
             }
-            message if message.routing_key.len().max(message.exchange.len()) > 255 => {
+            message if message.is_jms() && jms::envelope(message).is_none() => {
+                Err("`openwire` is not a message".into())
+            }
+            message if !message.is_jms() && message.routing_key.len().max(message.exchange.len()) > 255 => {
                 Err("its exchange or routing key is over 255 bytes".into())
             }
             _ => Ok(parsed),

@@ -58,6 +58,7 @@ pub struct Options {
     pub max_replays: u64,
     pub settle_ms: u64,
     pub accept_risk: bool,
+    pub duplicates: bool,
     /// Send letters that were captured from what seems to be another broker.
     pub force: bool,
 }
@@ -73,6 +74,7 @@ impl Options {
             via_exchange: self.via_exchange,
             chosen_target: self.to.is_some(),
             accept_risk: self.accept_risk || self.kind == Kind::Copy,
+            duplicates: self.duplicates,
         }
     }
 
@@ -86,8 +88,8 @@ impl Options {
             _ if is_copy => {}
             State::Captured if self.force || letter.source.is_on(broker) => {}
             State::Captured => {
-                let Source { broker, vhost, .. } = &*letter.source;
-                return Err(format!("it was captured from vhost {vhost} of {broker}; point --broker there, or pass --force if that broker has moved here").into());
+                let source = &letter.source;
+                return Err(format!("it was captured from {source}; point --broker there, or pass --force if that broker has moved here").into());
             }
             State::InDoubt => {
                 return Err("it is in doubt and may be a duplicate; decide with `lazaret settle`".into());

@@ -16,7 +16,7 @@ const ROOM_POLL: Duration = Duration::from_millis(20);
 
 /// It grows with the job, so that a crash in a small one leaves little in doubt.
 pub(super) fn window(sent: u64) -> u64 {
-    (sent / 4).clamp(FIRST_WINDOW, WINDOW)
+    (sent / 2).clamp(FIRST_WINDOW, WINDOW)
 }
 
 pub(super) struct Pacer {

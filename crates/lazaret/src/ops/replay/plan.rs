@@ -13,7 +13,7 @@ use lazaret_core::text::from_bytes;
 use lazaret_core::{Letter, Result, Source};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::witnesses::{self, Witness};
+use super::witnesses::Witness;
 use super::{Kind, Options, Report};
 use crate::context::Context;
 use crate::selection::Cursor;
@@ -90,7 +90,7 @@ impl Plan {
         }
         let verified = plan.targets.values().filter(|target| target.settle.is_some());
         for queue in verified.flat_map(|target| &target.catchers).collect::<BTreeSet<_>>() {
-            plan.witnesses.extend(witnesses::plan(context, broker, queue).await?);
+            plan.witnesses.push(Witness::plan(context, broker, queue).await?);
         }
         Ok(plan)
     }
@@ -172,7 +172,7 @@ impl Plan {
             target.catchers.insert(letter.source.queue.clone());
         }
         *target.routes.entry(route).or_insert_with_key(|route| {
-            target.catchers.extend(route.catchers.iter().cloned());
+            target.catchers.extend(route.catchers.iter().chain(&route.possible_catchers).cloned());
             target.waits.extend(route.waits.iter().cloned());
             0
         }) += 1;

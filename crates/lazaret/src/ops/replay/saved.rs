@@ -78,9 +78,9 @@ impl Saved {
     /// Plans again for those of its letters that are in one of `states`.
     async fn plan(&self, context: &Context, broker: &dyn Broker, states: &[State]) -> Result<Plan> {
         if !self.broker.is_on(&broker.source("")) {
-            let Source { broker: name, vhost, address, .. } = &self.broker;
             return Err(Error::refused(format!(
-                "this was planned for vhost {vhost} of {name} at {address}; point --broker there"
+                "this was planned for {}; point --broker there",
+                self.broker
             )));
         }
         let cursor = {

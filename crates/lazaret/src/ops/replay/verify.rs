@@ -75,7 +75,7 @@ impl Verifier {
             start: self.sent.len(),
             arrived: BTreeSet::new(),
             sent_at: None,
-            progress: (before.completed, now),
+            progress: (before.progress(), now),
             awaited: None,
         });
         is_released
@@ -118,8 +118,8 @@ impl Verifier {
         if is_sent {
             step.sent_at.get_or_insert(now);
         }
-        if activity.completed != step.progress.0 {
-            step.progress = (activity.completed, now);
+        if activity.progress() != step.progress.0 {
+            step.progress = (activity.progress(), now);
         }
         let (alive, waited) =
             (step.watch.sent.saturating_sub(step.watch.died), step.sent_at.map(|at| now - at));

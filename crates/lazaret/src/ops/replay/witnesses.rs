@@ -13,19 +13,31 @@ use crate::ops::capture::{self, Capture, Spec};
 #[derive(Debug)]
 pub struct Witness {
     spec: Spec,
-    pub read: ReadPlan,
+    /// `None` while the queue does not exist. Many are made when their first letter dies.
+    pub read: Option<ReadPlan>,
     /// The capture that is running already, and will be shared.
     pub shared: Option<JobId>,
 }
 
-/// `None` if the queue is gone, as a parking queue may be until its application needs it.
-pub(super) async fn plan(context: &Context, broker: &dyn Broker, queue: &str) -> Result<Option<Witness>> {
-    let spec =
-        Spec { source: broker.source(queue), limit: None, follow: true, force: false, accept_risk: false };
-    match spec.plan(broker).await {
-        Ok(read) => Ok(Some(Witness { shared: capture::running(context, &spec.source)?, spec, read })),
-        Err(error) if error.kind == ErrorKind::Input => Ok(None),
-        Err(error) => Err(unverifiable(queue, error)),
+impl Witness {
+    pub(super) async fn plan(context: &Context, broker: &dyn Broker, queue: &str) -> Result<Self> {
+        let spec = Spec {
+            source: broker.source(queue),
+            limit: None,
+            follow: true,
+            force: false,
+            accept_risk: false,
+            selector: None,
+        };
+        let read = match spec.plan(broker).await {
+            Err(error) if error.kind == ErrorKind::Input => None,
+            planned => Some(planned.map_err(|error| unverifiable(queue, error))?),
+        };
+        Ok(Self { shared: capture::running(context, &spec.source)?, spec, read })
+    }
+
+    pub fn queue(&self) -> &str {
+        &self.spec.source.queue
     }
 }
 
@@ -66,16 +78,27 @@ impl Witnesses {
             if capture::running(context, &witness.spec.source)?.is_some() {
                 continue;
             }
-            let read = witness.read.clone();
+            let read = match witness.read.take() {
+                Some(approved) => approved,
+                None => match Witness::plan(context, &**broker, witness.queue()).await?.read {
+                    Some(read) if read.change.is_none() => read,
+                    Some(read) => {
+                        return Err(unverifiable(
+                            &read.queue,
+                            Error::refused("it needs protection, which the plan did not ask for"),
+                        ));
+                    }
+                    None => continue,
+                },
+            };
             match Capture::start(context, broker, witness.spec.clone(), read, None, observer).await {
                 Ok(capture) => {
-                    witness.read.change = None;
                     let stop = self.stop.clone();
                     self.own.push(tokio::spawn(async move { capture.run(&stop, &Unobserved).await }));
                 }
                 // Another replay on this vault was quicker.
                 Err(_) if capture::running(context, &witness.spec.source)?.is_some() => {}
-                Err(error) => return Err(unverifiable(&witness.read.queue, error)),
+                Err(error) => return Err(unverifiable(witness.queue(), error)),
             }
         }
         Ok(())

@@ -1,5 +1,3 @@
-//! TCP and TLS, shared by every connection to a broker.
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -67,11 +65,11 @@ impl TlsFiles {
     }
 }
 
-pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
-pub async fn connect(node: &Node, tls: Option<&TlsFiles>) -> Result<Box<dyn Socket>, Error> {
+pub(crate) async fn connect(node: &Node, tls: Option<&TlsFiles>) -> Result<Box<dyn Socket>, Error> {
     let config = tls.map(|files| files.client_config(true)).transpose()?;
     let unreachable = |cause| Error::Unreachable(format!("{node}: {cause}"));
     let stream = TcpStream::connect((node.host.as_str(), node.port)).await.map_err(unreachable)?;

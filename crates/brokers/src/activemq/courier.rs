@@ -1,0 +1,321 @@
+//! Sending in transactions, each letter under a fresh message id.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use lazaret_core::replay::{Outgoing, Skip};
+use lazaret_core::{LetterId, Result, jms};
+use lazaret_openwire::schema::{QUEUE, TOPIC};
+use lazaret_openwire::{Connection, Error as Failure, Event, Field, Object, Thrown};
+use lazaret_topology::Role;
+
+use super::ActiveMq;
+use super::link::MESSAGE_OVERHEAD;
+use crate::{Courier, Errand, Outcome, Route};
+
+/// A transaction must fit in the 30% of its queue's memory that the queue's cache leaves, or it waits for ever.
+/// 1 MB is a common limit.
+const TRANSACTION_BYTES: usize = 256 << 10;
+/// Longer than the broker takes to notice that we have hung up, and so to free what we had sent.
+const SHRINK_AFTER: Duration = Duration::from_secs(25);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(60);
+const HELD_UP_AFTER: Duration = Duration::from_secs(5);
+const QUEUES_FRESH_FOR: Duration = Duration::from_secs(20);
+
+type Outcomes = Vec<(LetterId, Outcome)>;
+
+struct Queued {
+    id: LetterId,
+    target: String,
+    message: Object,
+    bytes: usize,
+}
+
+/// Its commit is sent only once the broker has taken its messages, so one that is held up leaves nothing in doubt.
+struct Filling {
+    transaction: Object,
+    barrier: i64,
+    target: String,
+    letters: Vec<Queued>,
+}
+
+struct Transaction {
+    commit: i64,
+    target: String,
+    letters: Vec<LetterId>,
+}
+
+pub(super) struct Producer {
+    broker: ActiveMq,
+    errand: Errand,
+    /// Sending to any other queue would create it.
+    queues: BTreeMap<String, Role>,
+    listed_at: Instant,
+    routes: BTreeMap<(bool, String), Arc<Route>>,
+    connection: Option<Connection>,
+    queued: VecDeque<Queued>,
+    filling: Option<Filling>,
+    transaction_bytes: usize,
+    uncommitted: VecDeque<Transaction>,
+    /// The first failure since the last commit was answered.
+    failure: Option<Thrown>,
+    last_answer: Instant,
+    /// Targets that have taken a letter. The first goes alone, so that a refusal costs no more.
+    proven: BTreeSet<String>,
+}
+
+impl Producer {
+    pub(super) async fn new(broker: ActiveMq, errand: Errand) -> Result<Self> {
+        let (queues, routes, queued, uncommitted, proven) = Default::default();
+        let now = Instant::now();
+        let mut producer = Self {
+            broker,
+            errand,
+            queues,
+            listed_at: now,
+            routes,
+            connection: None,
+            queued,
+            filling: None,
+            transaction_bytes: TRANSACTION_BYTES,
+            uncommitted,
+            failure: None,
+            last_answer: now,
+            proven,
+        };
+        producer.refresh(true).await.map(|()| producer)
+    }
+
+    fn new_route(&self, target: &str, is_quarantined: bool) -> Route {
+        // A letter that was dead-lettered will die into the same queue again. For others there are the usual names.
+        let usual = ["ActiveMQ.DLQ".into(), format!("ActiveMQ.DLQ.Queue.{target}"), format!("DLQ.{target}")];
+        let own = self
+            .queues
+            .iter()
+            .filter(|(name, role)| **role == Role::DeadLetter && name.contains(target))
+            .map(|(name, _)| name.clone());
+        let possible: BTreeSet<String> =
+            usual.into_iter().chain(own).filter(|_| is_quarantined && !self.errand.restore).collect();
+        let is_topic = target.starts_with(jms::TOPIC_PREFIX);
+        Route {
+            way: if is_topic {
+                "for every subscriber, persistent and in transactions"
+            } else {
+                "persistent and in transactions"
+            },
+            possible_catchers: possible.into_iter().collect(),
+            warning: is_topic.then_some("subscribers that had processed it get it again"),
+            ..Route::default()
+        }
+    }
+
+    fn send_queued(&mut self, connection: &mut Connection) {
+        let Some(first) = self.queued.front().filter(|_| self.filling.is_none()) else { return };
+        let (target, is_proven) = (first.target.clone(), self.proven.contains(&first.target));
+        if self.uncommitted.is_empty() {
+            self.last_answer = Instant::now();
+        } else if !is_proven {
+            return;
+        }
+        let (transaction, mut letters, mut bytes) = (connection.begin(), Vec::new(), 0);
+        while let Some(next) = self.queued.pop_front_if(|next| {
+            letters.is_empty()
+                || (is_proven && next.target == target && bytes + next.bytes <= self.transaction_bytes)
+        }) {
+            bytes += next.bytes;
+            connection.produce(&transaction, next.message.clone());
+            letters.push(next);
+        }
+        self.filling = Some(Filling { transaction, barrier: connection.barrier(), target, letters });
+    }
+
+    /// The caller drops the connection, which rolls the transaction back.
+    fn take_back(&mut self) {
+        let letters = self.filling.take().into_iter().flat_map(|filling| filling.letters);
+        letters.rev().for_each(|letter| self.queued.push_front(letter));
+    }
+
+    fn on_event(&mut self, connection: &mut Connection, event: Event, outcomes: &mut Outcomes) {
+        let (command, thrown) = match event {
+            Event::Answer { command, thrown } => (command, thrown),
+            Event::Failure(thrown) => {
+                self.failure.get_or_insert(thrown);
+                return;
+            }
+            Event::Dispatch { .. } => return,
+        };
+        if let Some(Filling { transaction, target, letters, .. }) =
+            self.filling.take_if(|filling| filling.barrier == command)
+        {
+            let letters = letters.iter().map(|letter| letter.id).collect();
+            self.uncommitted.push_back(Transaction {
+                commit: connection.commit(&transaction),
+                target,
+                letters,
+            });
+            self.last_answer = Instant::now();
+            return self.send_queued(connection);
+        }
+        let Some(Transaction { target, letters, .. }) =
+            self.uncommitted.pop_front_if(|oldest| oldest.commit == command)
+        else {
+            return;
+        };
+        let outcome = match (thrown, self.failure.take()) {
+            (None, None) => {
+                self.proven.insert(target);
+                Outcome::Confirmed
+            }
+            // A failed send marks its transaction for rollback. A commit that fails by itself may have half happened.
+            (Some(thrown), cause) if cause.is_some() || thrown.message.contains("rollback only") => {
+                self.proven.remove(&target);
+                Outcome::Refused(format!("the broker refused it: {}", cause.unwrap_or(thrown).message).into())
+            }
+            _ => Outcome::Unknown,
+        };
+        self.last_answer = Instant::now();
+        outcomes.extend(letters.into_iter().map(|id| (id, outcome.clone())));
+    }
+
+    async fn exchange(
+        &mut self,
+        connection: &mut Connection,
+        patience: Duration,
+        outcomes: &mut Outcomes,
+    ) -> Result<(), Failure> {
+        self.send_queued(connection);
+        let mut event = tokio::time::timeout(patience, connection.event()).await.ok().transpose()?;
+        while let Some(next) = event {
+            self.on_event(connection, next, outcomes);
+            event = connection.buffered_event()?;
+        }
+        match !self.uncommitted.is_empty() && self.last_answer.elapsed() > COMMIT_TIMEOUT {
+            true => Err(lazaret_net::Error::Silent(COMMIT_TIMEOUT.as_secs()).into()),
+            false => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Courier for Producer {
+    fn route(&mut self, target: &str, letter: &Outgoing) -> Result<Arc<Route>, Skip> {
+        let (errand, is_topic) = (self.errand, target.starts_with(jms::TOPIC_PREFIX));
+        let size = letter.message.envelope.len()
+            + letter.message.body.len()
+            + letter.headers.as_table().0.len()
+            + MESSAGE_OVERHEAD;
+        match () {
+            () if !letter.message.is_jms() => {
+                return Err("it came from RabbitMQ, and this broker is ActiveMQ".into());
+            }
+            () if letter.reason == "duplicate" && !errand.duplicates => {
+                return Err("the broker set it aside as a duplicate of a message that it delivered; --include-duplicates sends it".into());
+            }
+            () if is_topic && !(errand.via_exchange || errand.chosen_target) => {
+                return Err(format!("it came from {target}, where every subscriber would get it again; accept that with --all-subscribers, or name a queue with --to").into());
+            }
+            () if !is_topic && !self.queues.contains_key(target) => {
+                return Err(
+                    format!("queue {target} does not exist; create it, or name another with --to").into()
+                );
+            }
+            () if size as u64 > self.broker.link.server.max_frame => {
+                return Err("it is larger than the broker's maxFrameSize".into());
+            }
+            () => {}
+        }
+        let key = (letter.reason == "quarantined", target.to_owned());
+        if !self.routes.contains_key(&key) {
+            self.routes.insert(key.clone(), self.new_route(target, key.0).into());
+        }
+        Ok(self.routes[&key].clone())
+    }
+
+    fn enqueue(&mut self, id: LetterId, target: &str, letter: Outgoing) -> Result<(), Skip> {
+        self.route(target, &letter)?;
+        let destination = target
+            .strip_prefix(jms::TOPIC_PREFIX)
+            .map_or_else(|| Object::destination(QUEUE, target), |topic| Object::destination(TOPIC, topic));
+        let mut message = jms::to_wire(&letter.message, letter.headers.as_table())?
+            .with("destination", destination)
+            .with("persistent", true);
+        // What the broker noted about the last delivery, and an expiry that belonged to the dead-letter queue.
+        let delivery = [
+            "redelivery_counter",
+            "broker_path",
+            "target_consumer_id",
+            "broker_in_time",
+            "broker_out_time",
+            "first_for_consumer",
+            "original_transaction_id",
+        ];
+        let lifetime = (letter.message.exchange != jms::QUARANTINED && letter.reason != "quarantined")
+            .then_some("expiration");
+        for field in delivery
+            .into_iter()
+            .chain(lifetime)
+            .chain((!self.errand.restore).then_some("original_destination"))
+        {
+            message = message.with(field, Field::Null);
+        }
+        let bytes = letter.message.body.len() + letter.headers.as_table().0.len() + MESSAGE_OVERHEAD;
+        self.queued.push_back(Queued { id, target: target.into(), message, bytes });
+        Ok(())
+    }
+
+    async fn drive(&mut self, patience: Duration, outcomes: &mut Outcomes) -> Result<()> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.broker.link.open().await?,
+        };
+        self.exchange(&mut connection, patience, outcomes).await.map_err(self.broker.link.explain())?;
+        let may_be_too_large = self.filling.as_ref().is_some_and(|filling| filling.letters.len() > 1);
+        if may_be_too_large && self.uncommitted.is_empty() && self.last_answer.elapsed() > SHRINK_AFTER {
+            self.transaction_bytes /= 8;
+            self.take_back();
+        } else {
+            self.connection = Some(connection);
+        }
+        Ok(())
+    }
+
+    async fn refresh(&mut self, now: bool) -> Result<()> {
+        if now || self.listed_at.elapsed() > QUEUES_FRESH_FOR {
+            self.queues = self
+                .broker
+                .report_queues()
+                .await?
+                .into_iter()
+                .map(|queue| (queue.name, queue.role))
+                .collect();
+            self.listed_at = Instant::now();
+        }
+        Ok(())
+    }
+
+    fn abandon(&mut self, outcomes: &mut Outcomes) {
+        self.connection.take_if(|_| self.filling.is_some() || !self.uncommitted.is_empty());
+        self.take_back();
+        outcomes.extend(self.queued.drain(..).map(|queued| (queued.id, Outcome::NotSent)));
+        outcomes.extend(
+            self.uncommitted
+                .drain(..)
+                .flat_map(|transaction| transaction.letters)
+                .map(|id| (id, Outcome::Unknown)),
+        );
+        self.failure = None;
+    }
+
+    fn blocked(&self) -> Option<&str> {
+        (self.filling.is_some() && self.last_answer.elapsed() > HELD_UP_AFTER)
+            .then_some("holding its producers back, most likely for lack of memory or store")
+    }
+
+    async fn close(self: Box<Self>) {
+        if let Some(mut connection) = self.connection.filter(|_| self.filling.is_none()) {
+            connection.close().await;
+        }
+    }
+}

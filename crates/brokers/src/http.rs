@@ -1,0 +1,98 @@
+//! HTTP to a broker's side door: RabbitMQ's management API, or Jolokia.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use lazaret_core::{Error, Result};
+use lazaret_net::{Secret, TlsFiles};
+use percent_encoding::percent_decode_str;
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+
+pub(crate) struct Http {
+    client: Client,
+    /// Tried in order, without their logins.
+    bases: Vec<String>,
+    pub(crate) user: String,
+    password: Secret,
+    /// It logs in as the same user as the messaging connections do.
+    pub(crate) is_brokers_user: bool,
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+fn parse(text: &str) -> Result<Url> {
+    let text = text.trim();
+    let url = Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
+    url.ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
+        Error::input("the management URL cannot be read; write it as http://host:port, with / ? # in a password percent-encoded")
+    })
+}
+
+impl Http {
+    /// `given` is what the user typed, and `usual` stands in for it. `login` is the broker's.
+    pub(crate) fn new(
+        given: Option<&str>,
+        usual: impl Iterator<Item = String>,
+        login: (String, Secret),
+        tls: &TlsFiles,
+    ) -> Result<Self> {
+        let urls: Vec<String> = match given {
+            // A comma in a password is no separator.
+            Some(urls) => urls.replace(",http", "\nhttp").lines().map(Into::into).collect(),
+            None => usual.collect(),
+        };
+        let (mut own_login, mut bases) = (None, Vec::new());
+        for url in urls {
+            let mut url = parse(&url)?;
+            let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            if !url.username().is_empty() {
+                own_login =
+                    Some((decode(url.username()), Secret(decode(url.password().unwrap_or_default()))));
+            }
+            let _ = (url.set_username(""), url.set_password(None));
+            // People paste the address of a page of the UI.
+            url.set_fragment(None);
+            url.set_query(None);
+            bases.push(url.as_str().trim_end_matches('/').to_owned());
+        }
+        let secure = bases.iter().any(|base| base.starts_with("https"));
+        let client = Client::builder()
+            .tls_backend_preconfigured(
+                tls.client_config(secure).map_err(|cause| Error::input(cause.to_string()))?,
+            )
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(if given.is_some() { 5 } else { 2 }))
+            .read_timeout(Duration::from_secs(60))
+            .build()
+            .map_err(|cause| Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&cause))))?;
+        let is_brokers_user = own_login.as_ref().is_none_or(|(user, _)| *user == login.0);
+        let (user, password) = own_login.unwrap_or(login);
+        Ok(Self { client, bases, user, password, is_brokers_user })
+    }
+
+    pub(crate) fn address(&self) -> String {
+        self.bases.join(", ")
+    }
+
+    /// The answer of the first base URL that gives one, or why the last gave none.
+    pub(crate) async fn send(
+        &self,
+        build: impl Fn(&Client, &str) -> RequestBuilder,
+    ) -> Result<(StatusCode, Bytes), String> {
+        let mut failure = String::new();
+        for base in &self.bases {
+            let answer = async {
+                let response =
+                    build(&self.client, base).basic_auth(&self.user, Some(&self.password.0)).send().await?;
+                Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+            };
+            match answer.await {
+                Ok(answer) => return Ok(answer),
+                Err(cause) => failure = root_cause(&cause),
+            }
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,21 @@
+//! What the broker protocols share: addresses, TLS, and a socket with keep-alives.
+
+mod address;
+mod tls;
+mod transport;
+
+pub use address::{InvalidUrl, Node, Secret, percent_decode};
+pub use tls::TlsFiles;
+pub use transport::Transport;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot reach {0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    Tls(String),
+    #[error("the connection was lost: {0}")]
+    Lost(std::io::Error),
+    #[error("the broker did not answer for {0} seconds")]
+    Silent(u64),
+}

@@ -1,0 +1,224 @@
+//! Any OpenWire object, read and written by its schema, so that nothing in it is lost.
+
+use bytes::Bytes;
+
+use crate::java::{self, Input, put_counted, put_number};
+use crate::schema::{self, Type};
+use crate::{Malformed, Thrown};
+
+const MAX_DEPTH: usize = 16;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Field {
+    /// Written as zero where the field is a number.
+    #[default]
+    Null,
+    Number(i64),
+    /// Text, in modified UTF-8, or a blob.
+    Bytes(Bytes),
+    Object(Box<Object>),
+    List(Vec<Field>),
+    Throwable(Box<Thrown>),
+}
+
+impl From<i64> for Field {
+    fn from(number: i64) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<bool> for Field {
+    fn from(truth: bool) -> Self {
+        Self::Number(truth.into())
+    }
+}
+
+impl From<&str> for Field {
+    fn from(text: &str) -> Self {
+        Self::Bytes(java::to_modified(text.as_bytes()).into_owned().into())
+    }
+}
+
+impl From<Bytes> for Field {
+    fn from(bytes: Bytes) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+impl From<Object> for Field {
+    fn from(object: Object) -> Self {
+        Self::Object(object.into())
+    }
+}
+
+impl<T: Into<Field>> From<Option<T>> for Field {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Object {
+    pub kind: u8,
+    /// One for each field of its schema.
+    fields: Vec<Field>,
+}
+
+fn layout(kind: u8) -> impl Iterator<Item = &'static (&'static str, Type)> {
+    schema::fields(kind).into_iter().flatten().flatten()
+}
+
+impl Object {
+    pub fn new(kind: u8) -> Self {
+        Self { kind, fields: layout(kind).map(|_| Field::Null).collect() }
+    }
+
+    pub fn destination(kind: u8, name: &str) -> Self {
+        Self::new(kind).with("name", name)
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        layout(self.kind).position(|(own, _)| *own == name)
+    }
+
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Into<Field>) -> Self {
+        let position = self.position(name);
+        debug_assert!(position.is_some(), "type {} has no field {name}", self.kind);
+        position.into_iter().zip([value.into()]).for_each(|(at, value)| self.fields[at] = value);
+        self
+    }
+
+    /// Null for a field that this kind of object lacks.
+    pub fn get(&self, name: &str) -> &Field {
+        self.position(name).map_or(&Field::Null, |at| &self.fields[at])
+    }
+
+    pub fn take(&mut self, name: &str) -> Field {
+        self.position(name).map(|at| std::mem::take(&mut self.fields[at])).unwrap_or_default()
+    }
+
+    pub fn number(&self, name: &str) -> i64 {
+        if let Field::Number(number) = self.get(name) { *number } else { 0 }
+    }
+
+    pub fn bytes(&self, name: &str) -> Option<&Bytes> {
+        if let Field::Bytes(bytes) = self.get(name) { Some(bytes) } else { None }
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.bytes(name).map(|bytes| java::text(bytes))
+    }
+
+    pub fn object(&self, name: &str) -> Option<&Object> {
+        if let Field::Object(object) = self.get(name) { Some(object) } else { None }
+    }
+
+    /// An id or a destination, as Java's `toString` writes it.
+    pub fn label(&self) -> String {
+        let text = |name| self.text(name).unwrap_or_default();
+        match self.kind {
+            schema::QUEUE => format!("queue://{}", text("name")),
+            schema::TOPIC => format!("topic://{}", text("name")),
+            schema::TEMPORARY_QUEUE => format!("temp-queue://{}", text("name")),
+            schema::TEMPORARY_TOPIC => format!("temp-topic://{}", text("name")),
+            schema::CONSUMER_ID | schema::PRODUCER_ID => {
+                format!("{}:{}:{}", text("connection"), self.number("session"), self.number("value"))
+            }
+            schema::MESSAGE_ID => match self.text("text_view") {
+                Some(view) if view.starts_with("ID:") => view,
+                Some(view) => format!("ID:{view}"),
+                None => format!(
+                    "{}:{}",
+                    self.object("producer_id").map(Self::label).unwrap_or_default(),
+                    self.number("sequence")
+                ),
+            },
+            _ => text("value"),
+        }
+    }
+
+    /// From its type byte on. Text and blobs share the memory of `bytes`.
+    pub fn decode(bytes: &Bytes) -> Result<Self, Malformed> {
+        Self::read(bytes, &mut Input(bytes), 0)
+    }
+
+    fn read(source: &Bytes, input: &mut Input<'_>, depth: usize) -> Result<Self, Malformed> {
+        let kind = input.unsigned(1)? as u8;
+        if depth > MAX_DEPTH || schema::fields(kind).is_none() {
+            return Err(Malformed("object of a type that Lazaret does not know"));
+        }
+        let mut fields =
+            Vec::with_capacity(layout(kind).size_hint().0.max(if schema::is_message(kind) { 35 } else { 4 }));
+        for (_, kind) in layout(kind) {
+            fields.push(read_field(source, input, *kind, depth)?);
+        }
+        Ok(Self { kind, fields })
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.push(self.kind);
+        layout(self.kind).zip(&self.fields).for_each(|((_, kind), field)| write_field(out, *kind, field));
+    }
+}
+
+fn read_field(source: &Bytes, input: &mut Input<'_>, kind: Type, depth: usize) -> Result<Field, Malformed> {
+    Ok(match kind {
+        Type::Number(width) => Field::Number(input.signed(width)?),
+        _ if input.unsigned(1)? == 0 => Field::Null,
+        Type::Text => source.slice_ref(input.counted(2)?).into(),
+        Type::Blob => source.slice_ref(input.counted(4)?).into(),
+        Type::Object => Object::read(source, input, depth + 1)?.into(),
+        Type::List => Field::List(
+            (0..input.unsigned(2)?)
+                .map(|_| read_field(source, input, Type::Object, depth))
+                .collect::<Result<_, _>>()?,
+        ),
+        Type::Throwable => {
+            let mut text =
+                || Ok(if input.unsigned(1)? == 0 { String::new() } else { java::text(input.counted(2)?) });
+            Field::Throwable(Thrown { class: text()?, message: text()? }.into())
+        }
+    })
+}
+
+fn write_field(out: &mut Vec<u8>, kind: Type, field: &Field) {
+    if let Type::Number(width) = kind {
+        return put_number(out, width, if let Field::Number(number) = field { *number } else { 0 });
+    }
+    out.push(u8::from(!matches!(field, Field::Null | Field::Number(_))));
+    match field {
+        Field::Null | Field::Number(_) => {}
+        // A longer text would overrun its length and be read as the next fields.
+        Field::Bytes(text) if kind == Type::Text => {
+            put_counted(out, 2, text.get(..u16::MAX.into()).unwrap_or(text))
+        }
+        Field::Bytes(blob) => put_counted(out, 4, blob),
+        Field::Object(object) => object.encode(out),
+        Field::List(items) => {
+            put_number(out, 2, items.len() as i64);
+            items.iter().for_each(|item| write_field(out, Type::Object, item));
+        }
+        Field::Throwable(thrown) => [&thrown.class, &thrown.message]
+            .into_iter()
+            .for_each(|text| write_field(out, Type::Text, &text.as_str().into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn whatever_decodes_encodes_to_the_same_object(kind in 1_u8..32, rest in prop::collection::vec(prop_oneof![9 => Just(0_u8), 2 => Just(1), 1 => 99_u8..125], 0..200)) {
+            if let Ok(object) = Object::decode(&[&[kind], &rest[..]].concat().into()) {
+                let mut encoded = Vec::new();
+                object.encode(&mut encoded);
+                prop_assert_eq!(Object::decode(&encoded.into()), Ok(object));
+            }
+        }
+    }
+}
