@@ -10,6 +10,7 @@ use lazaret_amqp::{Field as Header, Properties, Property, Table, TableBuilder};
 use lazaret_openwire::java::{from_modified, to_modified};
 use lazaret_openwire::primitive::{self, Builder, Primitive};
 use lazaret_openwire::{Field, Object, schema};
+use lazaret_topology::is_named_dead;
 use serde_json::{Value, json};
 
 use crate::{Message, json, marks};
@@ -18,6 +19,7 @@ use crate::{Message, json, marks};
 pub const DEAD: &str = "dead-letter";
 /// It was taken out of that queue alive.
 pub const QUARANTINED: &str = "quarantine";
+pub const CAUSE: &str = "dlqDeliveryFailureCause";
 pub const TOPIC_PREFIX: &str = "topic://";
 const DEEPEST: usize = 64;
 
@@ -128,9 +130,16 @@ pub fn from_wire(mut wire: Object, work_queue: Option<&str>) -> Message {
         .with(Property::DeliveryMode, &mode)
         .with(Property::Priority, &priority)
         .with(Property::Timestamp, &seconds);
-    let origin = work_queue.map(String::from).or_else(|| {
-        label("original_destination").map(|label| label.strip_prefix("queue://").unwrap_or(&label).into())
-    });
+    let original = label("original_destination")
+        .map(|label| label.strip_prefix("queue://").unwrap_or(&label).to_owned());
+    // After a restart a dead-letter queue with an unusual name passes for a work queue, and only its messages tell.
+    // One that the console has moved back to work has a cause too, but names the dead-letter queue.
+    let has_died = || {
+        headers.as_table().get(CAUSE).is_some()
+            && original.as_deref().is_some_and(|name| !is_named_dead(name))
+    };
+    let work_queue = work_queue.filter(|_| !has_died());
+    let origin = work_queue.map(String::from).or(original);
     let mut envelope = Vec::with_capacity(400);
     wire.encode(&mut envelope);
     Message {

@@ -21,7 +21,7 @@ import org.apache.activemq.security.SimpleAuthenticationPlugin;
 import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 
 /**
- * A broker with KahaDB, a login and 64 MB. Queues under {@code own.} have a dead-letter queue each, and those under
+ * A broker with KahaDB, a login and 64 MB. Queues under {@code own.} and {@code odd.} have a dead-letter queue each, and those under
  * {@code small.} have 1 MB and {@code tiny.} 200 KB. Arguments: its folder, its port and its TLS port.
  */
 public final class LabBroker {
@@ -45,6 +45,12 @@ public final class LabBroker {
         var own = new PolicyEntry();
         own.setQueue("own.>");
         own.setDeadLetterStrategy(new IndividualDeadLetterStrategy());
+        var suffixed = new IndividualDeadLetterStrategy();
+        suffixed.setQueuePrefix("");
+        suffixed.setQueueSuffix(".bad");
+        var odd = new PolicyEntry();
+        odd.setQueue("odd.>");
+        odd.setDeadLetterStrategy(suffixed);
         var small = new PolicyEntry();
         small.setQueue("small.>");
         small.setMemoryLimit(1 << 20);
@@ -56,7 +62,7 @@ public final class LabBroker {
         unswept.setQueue("unswept.>");
         unswept.setExpireMessagesPeriod(0);
         var policies = new PolicyMap();
-        policies.setPolicyEntries(List.of(own, small, tiny, unswept));
+        policies.setPolicyEntries(List.of(own, odd, small, tiny, unswept));
         return policies;
     }
 

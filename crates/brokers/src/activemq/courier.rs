@@ -16,8 +16,10 @@ use super::link::MESSAGE_OVERHEAD;
 use crate::{Courier, Errand, Outcome, Route};
 
 /// A transaction must fit in the 30% of its queue's memory that the queue's cache leaves, or it waits for ever.
-/// 1 MB is a common limit.
-const TRANSACTION_BYTES: usize = 256 << 10;
+const SHARE_OF_MEMORY: u64 = 4;
+/// A common limit, taken for that of a queue which shows none.
+const ASSUMED_MEMORY: u64 = 1 << 20;
+const MOST_TRANSACTION_BYTES: u64 = 2 << 20;
 /// Longer than the broker takes to notice that we have hung up, and so to free what we had sent.
 const SHRINK_AFTER: Duration = Duration::from_secs(25);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -57,7 +59,9 @@ pub(super) struct Producer {
     connection: Option<Connection>,
     queued: VecDeque<Queued>,
     filling: Option<Filling>,
-    transaction_bytes: usize,
+    memory_limits: BTreeMap<String, u64>,
+    /// Falls when a transaction has not fitted.
+    most_bytes: u64,
     uncommitted: VecDeque<Transaction>,
     /// The first failure since the last commit was answered.
     failure: Option<Thrown>,
@@ -69,7 +73,7 @@ pub(super) struct Producer {
 impl Producer {
     pub(super) async fn new(broker: ActiveMq, errand: Errand) -> Result<Self> {
         let (queues, routes, queued, uncommitted, proven) = Default::default();
-        let now = Instant::now();
+        let (now, memory_limits) = (Instant::now(), broker.memory_limits().await?);
         let mut producer = Self {
             broker,
             errand,
@@ -79,7 +83,8 @@ impl Producer {
             connection: None,
             queued,
             filling: None,
-            transaction_bytes: TRANSACTION_BYTES,
+            memory_limits,
+            most_bytes: MOST_TRANSACTION_BYTES,
             uncommitted,
             failure: None,
             last_answer: now,
@@ -119,10 +124,11 @@ impl Producer {
         } else if !is_proven {
             return;
         }
+        let memory = self.memory_limits.get(&target).copied().unwrap_or(ASSUMED_MEMORY);
+        let most = self.most_bytes.min(memory / SHARE_OF_MEMORY) as usize;
         let (transaction, mut letters, mut bytes) = (connection.begin(), Vec::new(), 0);
         while let Some(next) = self.queued.pop_front_if(|next| {
-            letters.is_empty()
-                || (is_proven && next.target == target && bytes + next.bytes <= self.transaction_bytes)
+            letters.is_empty() || (is_proven && next.target == target && bytes + next.bytes <= most)
         }) {
             bytes += next.bytes;
             connection.produce(&transaction, next.message.clone());
@@ -271,9 +277,9 @@ impl Courier for Producer {
             None => self.broker.link.open().await?,
         };
         self.exchange(&mut connection, patience, outcomes).await.map_err(self.broker.link.explain())?;
-        let may_be_too_large = self.filling.as_ref().is_some_and(|filling| filling.letters.len() > 1);
-        if may_be_too_large && self.uncommitted.is_empty() && self.last_answer.elapsed() > SHRINK_AFTER {
-            self.transaction_bytes /= 8;
+        let held = self.filling.as_ref().map_or(&[][..], |filling| &filling.letters);
+        if held.len() > 1 && self.uncommitted.is_empty() && self.last_answer.elapsed() > SHRINK_AFTER {
+            self.most_bytes = held.iter().map(|letter| letter.bytes as u64).sum::<u64>() / 8;
             self.take_back();
         } else {
             self.connection = Some(connection);

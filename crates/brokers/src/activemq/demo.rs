@@ -4,7 +4,7 @@
 //! written as the broker would write them.
 
 use bytes::Bytes;
-use lazaret_core::{Error, Result};
+use lazaret_core::{Error, Result, jms};
 use lazaret_openwire::primitive::{Builder, Primitive, STRING};
 use lazaret_openwire::schema::{CONSUMER_INFO, QUEUE, TEXT_MESSAGE};
 use lazaret_openwire::{Connection, Error as Failure, Object, java};
@@ -56,7 +56,7 @@ async fn stage(connection: &mut Connection) -> Result<(), Failure> {
         connection.cancel(creator).await?;
         let mut properties = Builder::default();
         let cause = format!("java.lang.Throwable: {}", cause.concat());
-        properties.push(Some(b"dlqDeliveryFailureCause"), Primitive { kind: STRING, data: cause.as_bytes() });
+        properties.push(Some(jms::CAUSE.as_bytes()), Primitive { kind: STRING, data: cause.as_bytes() });
         let message = Object::new(TEXT_MESSAGE)
             .with("destination", Object::destination(QUEUE, DLQ))
             .with("original_destination", origin);

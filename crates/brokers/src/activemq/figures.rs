@@ -1,6 +1,6 @@
 //! Queues, depths and rates: from Jolokia where there is one, and else what OpenWire shows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, jms};
@@ -58,6 +58,13 @@ impl ActiveMq {
             Ok(jolokia) => jolokia.queue(queue).await,
             Err(_) => Ok(None),
         }
+    }
+
+    /// By queue, in bytes. Empty without Jolokia.
+    pub(super) async fn memory_limits(&self) -> Result<BTreeMap<String, u64>> {
+        let Ok(jolokia) = &self.jolokia else { return Ok(BTreeMap::new()) };
+        let queues = jolokia.queues().await?.into_iter();
+        Ok(queues.filter_map(|(name, figures)| Some((name, figures.count("MemoryLimit")?))).collect())
     }
 
     pub(super) async fn ready(&self, queue: &str) -> Result<Option<u64>> {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::http::Http;
 
 const DOMAIN: &str = "org.apache.activemq";
-const QUEUE_ATTRIBUTES: [&str; 8] = [
+const QUEUE_ATTRIBUTES: [&str; 9] = [
     "Name",
     "QueueSize",
     "ConsumerCount",
@@ -19,6 +19,7 @@ const QUEUE_ATTRIBUTES: [&str; 8] = [
     "DispatchCount",
     "InFlightCount",
     "ExpiredCount",
+    "MemoryLimit",
 ];
 
 /// One queue's attributes.

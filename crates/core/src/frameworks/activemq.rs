@@ -23,7 +23,7 @@ fn thrown(cause: &str) -> Option<&str> {
 
 fn read<'a>(view: &View<'a>) -> Report<'a> {
     let is_quarantined = view.message.exchange == jms::QUARANTINED;
-    let stated = view.text("dlqDeliveryFailureCause").filter(|_| !is_quarantined).unwrap_or_default();
+    let stated = view.text(jms::CAUSE).filter(|_| !is_quarantined).unwrap_or_default();
     let cause = stated.strip_prefix("java.lang.Throwable: ").unwrap_or(&stated);
     let (kind, message) =
         thrown(cause).map(|thrown| trace::exception(thrown).unwrap_or(("", thrown))).unzip();
@@ -53,7 +53,7 @@ pub(super) static FRAMEWORK: Framework = Framework {
     recognise: |view| view.message.is_jms(),
     read,
     stale: &[
-        "dlqDeliveryFailureCause",
+        jms::CAUSE,
         "originalExpiration",
         "originalDeliveryMode",
         "redeliveryDelay",

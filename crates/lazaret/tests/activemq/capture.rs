@@ -62,6 +62,9 @@ fn five_causes_are_told_apart_on_shared_and_own_queues_after_a_restart() {
     }
     let own = "ActiveMQ.DLQ.Queue.own.orders";
     [DLQ, own].iter().for_each(|queue| broker.await_depth(queue, 15));
+    broker.send("odd.orders", 1, "{}");
+    broker.java(&["roll-back", "odd.orders", "1", "0"]);
+    broker.await_depth("odd.orders.bad", 1);
     broker.kill();
     broker.boot().unwrap();
 
@@ -83,6 +86,12 @@ fn five_causes_are_told_apart_on_shared_and_own_queues_after_a_restart() {
         );
     }
     assert_eq!(cli.ok("show L1")["retries"], 2);
+    cli.ok("capture odd.orders.bad --force");
+    assert_eq!(
+        column(&cli.classes("--origin odd.orders"), "reason"),
+        json!(["exhausted"]),
+        "though nothing marks its queue"
+    );
 }
 
 #[test]

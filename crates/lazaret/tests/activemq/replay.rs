@@ -165,7 +165,7 @@ fn a_transaction_that_does_not_fit_is_taken_back_and_sent_in_smaller_ones() {
     let broker = ActiveMq::for_test(&[]);
     broker.send_and_fail("orders", 300, &"x".repeat(1000));
     broker.send("tiny.orders", 1, "{}");
-    let cli = cli_for(&broker);
+    let cli = bare_cli(&broker);
     cli.ok(&format!("capture {DLQ}"));
     cli.run("replay --all --to tiny.orders --yes").exits(0).says("holding its producers back");
     assert_eq!((cli.count("replayed"), broker.depth("tiny.orders")), (300, 301));
