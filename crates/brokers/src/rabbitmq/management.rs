@@ -1,5 +1,6 @@
 //! The management API. Nothing here needs more than the `management` tag, except writing policies.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -205,7 +206,7 @@ impl Management {
 
     pub(super) async fn snapshot(&self, behaviour: Behaviour) -> Result<Snapshot> {
         let columns = [("columns", QUEUE_COLUMNS), ("enable_queue_totals", "true")];
-        let (exchanges, queues, bindings, policies, operator_policies) = tokio::try_join!(
+        let (exchanges, mut queues, bindings, policies, operator_policies) = tokio::try_join!(
             self.list("exchanges", &[("disable_stats", "true")]),
             self.list("queues", &columns),
             self.list("bindings", &[]),
@@ -215,6 +216,12 @@ impl Management {
         // Every vhost has exchanges, but a monitoring user without rights to it is shown empty lists.
         if exchanges.is_empty() {
             return Err(self.wrong_vhost());
+        }
+        if !self.has_statistics {
+            // The totals then come from asking each queue, and the list leaves out one that fails to answer.
+            let answered: BTreeSet<String> = queues.iter().map(|queue| queue["name"].to_string()).collect();
+            let all = self.list("queues", &columns[..1]).await?;
+            queues.extend(all.into_iter().filter(|queue| !answered.contains(&queue["name"].to_string())));
         }
         let specs: Vec<QueueSpec> = queues.iter().cloned().map(parse).collect::<Result<_>>()?;
         let statistics = specs

@@ -42,10 +42,15 @@ fn from_get(record: &Value) -> Result<Message, String> {
         Some(_) => return Err("`payload_encoding` is neither string nor base64".into()),
     };
     if let Some(whole) = record["payload_bytes"].as_u64().filter(|whole| *whole != body.len() as u64) {
-        return Err(format!(
-            "the payload has {} of its {whole} bytes; get the messages again without `truncate`",
-            body.len()
-        ));
+        let size = body.len() as u64;
+        return Err(match size < whole {
+            true => format!(
+                "the payload has {size} of its {whole} bytes; get the messages again without `truncate`"
+            ),
+            false => format!(
+                "the payload has {size} bytes and not {whole}, so it has been changed; get the messages again"
+            ),
+        });
     }
     let text = |field: &str| record[field].as_str().unwrap_or_default().to_owned().into();
     let properties = json::to_properties(record["properties"].as_object().unwrap_or(&Default::default()))
