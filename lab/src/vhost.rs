@@ -75,7 +75,8 @@ impl Broker {
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        self.try_api("GET", &["whoami"], Value::Null).is_ok()
+        // The API listens before its statistics have started, and until then this page fails.
+        self.try_api("GET", &["overview"], Value::Null).is_ok()
             && block_on(Connection::open(&self.endpoint, "lab")).is_ok()
     }
 
