@@ -20,6 +20,7 @@ const MAX_FRAME: u32 = 528 << 20;
 const PING: &[u8] = &[0, 0, 0, 6, KEEP_ALIVE, 0, 0, 0, 0, 1];
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(60);
+const LOGIN_TRIES: u32 = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const SESSION: i64 = 1;
@@ -70,7 +71,17 @@ impl Connection {
     pub async fn open(endpoint: &Endpoint, client_id: Option<&str>) -> Result<Self, Error> {
         let mut failures = Vec::new();
         for node in &endpoint.nodes {
-            failures.push(match timeout(CONNECT_TIMEOUT, Self::log_in(endpoint, node, client_id)).await {
+            let attempts = async {
+                // A broker that refuses a login very early can hang up before it has said why.
+                for _ in 1..LOGIN_TRIES {
+                    match Self::log_in(endpoint, node, client_id).await {
+                        Err(Error::Net(Net::Lost(_))) => {}
+                        outcome => return outcome,
+                    }
+                }
+                Self::log_in(endpoint, node, client_id).await
+            };
+            failures.push(match timeout(CONNECT_TIMEOUT, attempts).await {
                 Ok(Err(Error::Net(Net::Unreachable(cause)))) => cause,
                 Ok(Err(Error::Net(Net::Lost(cause)))) => {
                     format!("{node}: it hung up before the login ({cause})")
