@@ -45,8 +45,16 @@ impl Drop for ActiveMq {
 impl ActiveMq {
     /// The release that the tests are run for.
     pub fn for_test(options: &[&str]) -> Self {
-        Self::start(&std::env::var(RELEASE_VARIABLE).unwrap_or(RELEASES[0].into()), options, Some(READ_ONLY))
-            .unwrap()
+        Self::start(&Self::release(), options, Some(READ_ONLY)).unwrap()
+    }
+
+    pub fn release() -> String {
+        std::env::var(RELEASE_VARIABLE).unwrap_or(RELEASES[0].into())
+    }
+
+    /// As `file` defines it, read anew at each boot.
+    pub fn from_xml(file: &Path) -> Result<Self> {
+        Self::start(&Self::release(), &[&format!("-Dxml={}", file.display())], Some(READ_ONLY))
     }
 
     /// `options` go to its JVM. Without a `policy`, Jolokia allows everything.
@@ -95,7 +103,7 @@ impl ActiveMq {
     pub fn boot(&mut self) -> Result<()> {
         let (mut java, output) = (clients::java("activemq", &self.release)?, self.folder().join("output"));
         java.args(&self.options)
-            .arg("LabBroker")
+            .arg(if self.options.iter().any(|option| option.starts_with("-Dxml=")) { "XmlBroker" } else { "LabBroker" })
             .arg(self.folder())
             .args([self.port, self.tls_port].map(|port| port.to_string()));
         let mut server = Process::spawn(&java, &output)?;

@@ -8,6 +8,7 @@ use lazaret_net::{Secret, TlsFiles};
 use percent_encoding::percent_decode_str;
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
+#[derive(Clone)]
 pub(crate) struct Http {
     client: Client,
     /// Tried in order, without their logins.

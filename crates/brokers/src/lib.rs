@@ -1,6 +1,7 @@
 //! Message brokers behind one interface, so that capture and replay are written once.
 
 mod activemq;
+mod auditing;
 mod http;
 mod rabbitmq;
 mod reading;
@@ -9,6 +10,7 @@ mod sending;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use auditing::{Configuration, Counted, Probed, Tuner, Undoing};
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
 use lazaret_topology::Role;
@@ -85,6 +87,11 @@ pub trait Broker: Send + Sync {
 
     /// `None` if the broker keeps no statistics. `waits` are the wait queues on its failure path.
     async fn activity(&self, queue: &str, waits: &[String]) -> Result<Option<Activity>>;
+
+    /// All that `check` judges. Reads no message.
+    async fn configuration(&self, all_vhosts: bool) -> Result<Configuration>;
+
+    fn tuner(&self) -> Option<&dyn Tuner>;
 
     /// What [`Broker::stage_demo`] would make.
     fn describe_demo(&self) -> String;

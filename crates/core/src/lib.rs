@@ -1,6 +1,7 @@
 //! Letters, why they failed, how they group, and what a replay sends. No I/O.
 
 pub mod body;
+pub mod check;
 pub mod class;
 pub mod death;
 mod error;
@@ -12,6 +13,7 @@ mod letter;
 pub mod marks;
 mod mask;
 mod message;
+pub mod redelivery;
 pub mod replay;
 pub mod text;
 mod trace;

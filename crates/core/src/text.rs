@@ -71,6 +71,21 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", thousands(number))
 }
 
+/// `1m 30s`
+pub fn span(milliseconds: u64) -> String {
+    format!("{:#}", jiff::SignedDuration::from_millis(milliseconds.try_into().unwrap_or(i64::MAX)))
+}
+
+/// `a, b, c and 7 more`
+pub fn some_of<T: AsRef<str>>(names: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let first: Vec<_> = names.by_ref().take(most).map(|name| name.as_ref().to_owned()).collect();
+    match names.count() {
+        0 => first.join(", "),
+        more => format!("{} and {} more", first.join(", "), thousands(more as u64)),
+    }
+}
+
 /// `1.5 GiB`
 pub fn byte_size(bytes: u64) -> String {
     let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];

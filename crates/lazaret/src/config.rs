@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lazaret_core::body::{Decoder, Descriptors};
+use lazaret_core::check::Acceptance;
 use lazaret_core::class::{Rule, RuleSpec};
 use lazaret_core::{Error, Masker, Result};
 use serde::{Deserialize, Deserializer};
@@ -16,6 +17,7 @@ use crate::{files, time};
 #[serde(default, deny_unknown_fields)]
 struct File {
     brokers: BTreeMap<String, BrokerEntry>,
+    check: Check,
     masking: Masking,
     protobuf: Option<Protobuf>,
     replay: ReplaySettings,
@@ -27,6 +29,12 @@ struct File {
 pub struct BrokerEntry {
     pub url: String,
     pub management: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Check {
+    accept: Vec<Acceptance>,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,6 +78,7 @@ pub struct Config {
     brokers: BTreeMap<String, BrokerEntry>,
     pub masker: Masker,
     pub decoder: Decoder,
+    pub accepted: Vec<Acceptance>,
     pub replay: ReplaySettings,
     pub rules: Vec<Rule>,
     /// 0 if there are none.
@@ -97,11 +106,13 @@ impl Config {
             Descriptors::new(&files::read_bytes(&path)?, default_type.as_deref())
                 .map_err(|error| Error::input(format!("{}: {error}", path.display())))
         });
+        file.check.accept.iter().try_for_each(Acceptance::validate)?;
         let rules = serde_json::to_vec(&file.grouping).unwrap_or_default();
         Ok(Self {
             brokers: file.brokers,
             masker: Masker::new(&file.masking.add, &file.masking.remove),
             decoder: Decoder { descriptors: descriptors.transpose()? },
+            accepted: file.check.accept,
             replay: file.replay,
             rules_hash: if file.grouping.is_empty() { 0 } else { (xxh3_64(&rules) >> 1) as i64 },
             rules: file.grouping.into_iter().map(Rule::new).collect::<Result<_>>()?,

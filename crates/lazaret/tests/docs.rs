@@ -1,4 +1,4 @@
-//! The command reference is generated from the code, and must be current.
+//! The references are generated from the code, and must be current.
 
 use std::fmt::Write;
 
@@ -40,9 +40,24 @@ fn the_command_reference_is_current() {
     let mut command = lazaret::cli::definition().term_width(110);
     command.build();
     section(&mut command, &mut page).unwrap();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/commands.md");
-    if std::env::var_os("LAZARET_WRITE_DOCS").is_some() {
-        std::fs::write(path, &page).unwrap();
+    hold_to("commands.md", &page).unwrap();
+}
+
+#[test]
+fn every_rule_has_a_current_page_with_a_fix() {
+    let mut page = String::from("# Rules\n\nWritten by `cargo xtask docs`. `lazaret explain RULE` prints the same. [How to run a check](check.md).\n");
+    for rule in lazaret_core::check::RULES {
+        assert!(rule.explanation.contains("**Fix"), "{}", rule.name);
+        page += &format!("\n{}", rule.page());
     }
-    assert!(std::fs::read_to_string(path).unwrap() == page, "run `cargo xtask docs`");
+    hold_to("rules.md", &page).unwrap();
+}
+
+fn hold_to(name: &str, page: &str) -> std::io::Result<()> {
+    let path = format!("{}/../../docs/{name}", env!("CARGO_MANIFEST_DIR"));
+    if std::env::var_os("LAZARET_WRITE_DOCS").is_some() {
+        std::fs::write(&path, page)?;
+    }
+    assert!(std::fs::read_to_string(path)? == page, "run `cargo xtask docs`");
+    Ok(())
 }

@@ -93,6 +93,8 @@ const V4_3: Behaviour = Behaviour {
 };
 
 impl Behaviour {
+    pub const LATEST: Self = V4_3;
+
     /// The nearest known behaviour; see [`Behaviour::knows`].
     pub fn of(version: Version) -> Self {
         [V4_3, V4_1, V4_0].into_iter().find(|behaviour| behaviour.since <= version).unwrap_or(V3_13)

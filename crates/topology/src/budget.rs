@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::Behaviour;
+use crate::{Behaviour, Queue, Role, Topology};
 
 /// What one delivery says about earlier ones.
 #[derive(Debug, Clone, Copy, Default)]
@@ -72,4 +72,47 @@ impl fmt::Display for Budget {
         };
         write!(f, "{bound}{} of {} left, then {then}", self.left, self.limit)
     }
+}
+
+/// A limit this high outlasts any number of looks that people will take.
+const OUT_OF_REACH: u64 = 1000;
+
+/// Tells a delivery limit that a read could reach from one that it could not.
+#[derive(Debug, Clone, Copy)]
+pub struct Reach {
+    /// The highest count that a dead letter can bring along, where that counts.
+    carried: u64,
+}
+
+impl Reach {
+    pub fn new(topology: &Topology) -> Self {
+        let feeders = topology
+            .queues()
+            .filter(|queue| queue.role != Role::DeadLetter && queue.settings.dead_letter_exchange.is_some());
+        let highest = feeders.filter_map(|queue| queue.settings.delivery_limit).max().unwrap_or(0);
+        Self { carried: if topology.behaviour.carried_count_spends { highest } else { 0 } }
+    }
+
+    pub fn is_safe(self, limit: Option<u64>) -> bool {
+        limit.is_none_or(|limit| limit >= OUT_OF_REACH.max(self.carried.saturating_mul(2)))
+    }
+}
+
+impl Topology {
+/// What a read of `queue` can cost.
+pub fn limit_risk(&self, queue: &Queue, limit: u64) -> String {
+    let fate = if self.catches_deaths_of(queue) { "dead-letters" } else { "drops" };
+    match self.behaviour.carried_count_spends && queue.receives_dead_letters {
+        true => {
+            format!("its delivery limit of {limit} {fate} a message that arrives over it at the first look")
+        }
+        false if self.behaviour.nack_counts => {
+            format!("every look counts toward its delivery limit of {limit}, which {fate} the message")
+        }
+        false => format!(
+            "a look that is cut off counts toward its delivery limit of {limit}, which {fate} the message"
+        ),
+    }
+}
+
 }

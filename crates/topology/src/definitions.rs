@@ -5,11 +5,11 @@ use serde_json::{Map, Value};
 
 pub type Arguments = Map<String, Value>;
 
-/// Erlang encodes an empty table as `[]` in places.
+/// Erlang encodes a table as a list of pairs in places, and so an empty one as `[]`.
 fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arguments, D::Error> {
     Ok(match Value::deserialize(deserializer)? {
         Value::Object(map) => map,
-        _ => Map::new(),
+        pairs => Vec::<(String, Value)>::deserialize(pairs).unwrap_or_default().into_iter().collect(),
     })
 }
 

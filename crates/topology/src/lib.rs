@@ -4,18 +4,23 @@
 mod behaviour;
 mod budget;
 mod definitions;
+mod flows;
 mod model;
+mod own;
 mod policy;
 mod roles;
 mod routing;
 mod settings;
+mod topic;
 
 pub use behaviour::{Behaviour, Version};
-pub use budget::{Budget, Counts, Fate};
+pub use budget::{Budget, Counts, Fate, Reach};
 pub use definitions::{Arguments, Binding, Definitions, ExchangeSpec, Policy, QueueKind, QueueSpec};
+pub use flows::{Flow, Flows, Key};
 pub use model::{Queue, Topology};
-pub use policy::exact_pattern;
-pub use roles::{OWN_PREFIX, Role, is_named_dead};
+pub use own::{Layer, OWN_PREFIX, own_name};
+pub use policy::{exact_pattern, is_readable_pattern};
+pub use roles::{Role, is_named_dead};
 pub use routing::{Destinations, Headers, NoHeaders};
 pub use settings::{Overflow, Settings};
 

@@ -17,6 +17,8 @@ pub struct Queue {
     pub consumers: u64,
     /// Those that apply, the one in force first.
     pub policies: Vec<Policy>,
+    /// Those that would be in force, had they no key that the queue's type lacks.
+    pub passed_over: Vec<Policy>,
     pub operator_policy: Option<Policy>,
     pub settings: Settings,
     pub role: Role,
@@ -33,9 +35,12 @@ impl Queue {
     ) -> Self {
         let declared = spec.arguments.get("x-queue-type").and_then(|kind| QueueKind::deserialize(kind).ok());
         let kind = spec.kind.or(declared).or(default).unwrap_or(QueueKind::Classic);
-        let policies = indexes[0].matching(&spec.name, Some(kind), spec.policy.as_deref());
+        let applies = |policy: &&Policy| policy.key_unknown_to(kind).is_none();
+        let matching = indexes[0].matching(&spec.name, Some(kind), spec.policy.as_deref());
+        let passed_over = matching.iter().copied().take_while(|policy| !applies(policy)).cloned().collect();
+        let policies: Vec<_> = matching.into_iter().filter(applies).collect();
         let operator_policy =
-            indexes[1].matching(&spec.name, Some(kind), spec.operator_policy.as_deref()).first().copied();
+            indexes[1].matching(&spec.name, Some(kind), spec.operator_policy.as_deref()).into_iter().find(applies);
         let layers = Layers {
             arguments: &spec.arguments,
             policy: policies.first().map(|policy| &policy.definition),
@@ -44,6 +49,7 @@ impl Queue {
         Self {
             settings: layers.resolve(kind, behaviour),
             policies: policies.into_iter().cloned().collect(),
+            passed_over,
             operator_policy: operator_policy.cloned(),
             name: spec.name,
             kind,

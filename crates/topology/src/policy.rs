@@ -47,17 +47,31 @@ const NOT_FOR_QUORUM: &[&str] = &[
 ];
 const FOR_STREAMS_ONLY: &[&str] = &["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
 
+pub fn is_readable_pattern(pattern: &str) -> bool {
+    exact_name(pattern).is_some() || Regex::new(pattern).is_ok()
+}
+
 /// `None` stands for an exchange.
-fn suits(policy: &Policy, kind: Option<QueueKind>) -> bool {
-    let (scope, unsupported) = match kind {
-        None => return matches!(policy.apply_to.as_deref(), None | Some("all" | "exchanges")),
-        Some(QueueKind::Classic) => ("classic_queues", [NOT_FOR_CLASSIC, FOR_STREAMS_ONLY]),
-        Some(QueueKind::Quorum) => ("quorum_queues", [NOT_FOR_QUORUM, FOR_STREAMS_ONLY]),
-        Some(QueueKind::Stream | QueueKind::Unknown) => ("streams", [&[][..]; 2]),
+fn is_meant_for(policy: &Policy, kind: Option<QueueKind>) -> bool {
+    let scopes = match kind {
+        None => ["exchanges"; 2],
+        Some(QueueKind::Classic) => ["queues", "classic_queues"],
+        Some(QueueKind::Quorum) => ["queues", "quorum_queues"],
+        Some(QueueKind::Stream | QueueKind::Unknown) => ["queues", "streams"],
     };
-    // The broker passes over a whole policy if the queue's type lacks even one of its keys.
-    policy.apply_to.as_deref().is_none_or(|to| ["all", "queues", scope].contains(&to))
-        && !unsupported.into_iter().flatten().any(|key| policy.definition.contains_key(*key))
+    policy.apply_to.as_deref().is_none_or(|to| to == "all" || scopes.contains(&to))
+}
+
+impl Policy {
+    /// The broker passes over a whole policy if the queue's type lacks even one of its keys.
+    pub fn key_unknown_to(&self, kind: QueueKind) -> Option<&'static str> {
+        let unsupported = match kind {
+            QueueKind::Classic => NOT_FOR_CLASSIC,
+            QueueKind::Quorum => NOT_FOR_QUORUM,
+            QueueKind::Stream | QueueKind::Unknown => return None,
+        };
+        unsupported.iter().chain(FOR_STREAMS_ONLY).copied().find(|key| self.definition.contains_key(*key))
+    }
 }
 
 pub(crate) struct PolicyIndex<'a> {
@@ -78,7 +92,7 @@ impl<'a> PolicyIndex<'a> {
         index
     }
 
-    /// The policies that apply, the winner first. `reported`, the broker's word, breaks ties and
+    /// The policies that match, the highest first. `reported`, the broker's word, breaks ties and
     /// stands in for a pattern that only PCRE can read.
     pub(crate) fn matching(
         &self,
@@ -93,7 +107,7 @@ impl<'a> PolicyIndex<'a> {
         });
         let named = self.by_name.get(name).into_iter().flatten().copied();
         let mut found: Vec<_> =
-            named.chain(patterned.map(|(policy, _)| *policy)).filter(|policy| suits(policy, kind)).collect();
+            named.chain(patterned.map(|(policy, _)| *policy)).filter(|policy| is_meant_for(policy, kind)).collect();
         found.sort_by_key(|policy| std::cmp::Reverse((policy.priority, is_reported(policy))));
         found
     }

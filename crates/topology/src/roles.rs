@@ -6,10 +6,7 @@ use std::fmt;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::{Queue, QueueKind, Topology};
-
-/// Starts the name of every queue, exchange and policy that Lazaret makes.
-pub const OWN_PREFIX: &str = "lazaret.";
+use crate::{OWN_PREFIX, Queue, QueueKind, Topology};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -67,34 +64,44 @@ impl<'a> Routes<'a> {
         let queues: Vec<_> = topology.queues().collect();
         let position = |name: &str| queues.binary_search_by(|queue| queue.name.as_str().cmp(name)).ok();
         let mut entrances: HashMap<&str, Vec<Option<&str>>> = HashMap::default();
-        for (queue, key) in topology.exchanges.entrances() {
-            entrances.entry(queue).or_default().push(key);
+        for (binding, key) in topology.exchanges.entrances() {
+            entrances.entry(&binding.destination).or_default().push(Some(key.text).filter(|_| !key.is_pattern));
         }
-        let (mut known, mut targets) = (HashMap::default(), Vec::new());
-        let mut route = |queue: &'a Queue| {
-            let exchange = queue.settings.dead_letter_exchange.as_deref()?;
-            let entrances = entrances.get(queue.name.as_str()).map_or(&[][..], Vec::as_slice);
-            let (keys, any_key): (Vec<&[u8]>, _) = match &queue.settings.dead_letter_key {
-                Some(key) => (vec![key.as_bytes()], false),
-                None if entrances.contains(&None) && !exchange.is_empty() => (Vec::new(), true),
-                None => (
-                    entrances
-                        .iter()
-                        .flatten()
-                        .map(|key| key.as_bytes())
-                        .chain([queue.name.as_bytes()])
-                        .collect(),
-                    false,
-                ),
+        let mut routes = Self { queues: queues.clone(), route_of: Vec::new(), targets: Vec::new() };
+        // Twice, since a wait queue with no key of its own passes on those that its sources gave their messages.
+        let mut inherited: HashMap<usize, BTreeSet<&[u8]>> = HashMap::default();
+        for _ in 0..2 {
+            let (mut known, mut targets) = (HashMap::default(), Vec::<BTreeSet<usize>>::new());
+            let mut route = |(index, queue): (usize, &&'a Queue)| {
+                let exchange = queue.settings.dead_letter_exchange.as_deref()?;
+                let entrances = entrances.get(queue.name.as_str()).map_or(&[][..], Vec::as_slice);
+                let (keys, any_key): (Vec<&[u8]>, _) = match &queue.settings.dead_letter_key {
+                    Some(key) => (vec![key.as_bytes()], false),
+                    None if entrances.contains(&None) && !exchange.is_empty() => (Vec::new(), true),
+                    None => {
+                        let own = entrances.iter().flatten().map(|key| key.as_bytes()).chain([queue.name.as_bytes()]);
+                        (own.chain(inherited.get(&index).into_iter().flatten().copied()).collect(), false)
+                    }
+                };
+                Some(*known.entry((exchange, keys, any_key)).or_insert_with_key(|(_, keys, _)| {
+                    targets.push(topology.reach(exchange, keys, any_key).into_iter().filter_map(position).collect());
+                    targets.len() - 1
+                }))
             };
-            Some(*known.entry((exchange, keys, any_key)).or_insert_with_key(|(_, keys, _)| {
-                targets
-                    .push(topology.reach(exchange, keys, any_key).into_iter().filter_map(position).collect());
-                targets.len() - 1
-            }))
-        };
-        let route_of = queues.iter().map(|queue| route(queue)).collect();
-        Self { queues, route_of, targets }
+            routes.route_of = queues.iter().enumerate().map(&mut route).collect();
+            let passes_keys_on = |target: &&usize| {
+                let settings = &queues[**target].settings;
+                settings.dead_letter_exchange.is_some() && settings.dead_letter_key.is_none()
+            };
+            for ((_, keys, _), route) in known.iter().filter(|((_, keys, _), _)| !keys.is_empty()) {
+                targets[*route].iter().filter(passes_keys_on).for_each(|target| inherited.entry(*target).or_default().extend(keys));
+            }
+            routes.targets = targets;
+            if inherited.is_empty() {
+                break;
+            }
+        }
+        routes
     }
 
     /// Without the queue itself, which a catch-all policy often makes a DLQ's own target.
@@ -108,7 +115,7 @@ impl<'a> Routes<'a> {
     }
 
     /// A TTL and a dead-letter route are not enough, since work queues have both. The route must end in work.
-    fn is_wait(&self, index: usize, named_dead: &[bool]) -> bool {
+    fn is_wait(&self, index: usize, named_dead: &[bool], may_be_work: &[Vec<usize>]) -> bool {
         let queue = self.queues[index];
         // Dramatiq's workers consume their delay queue and hold its messages until they are due.
         if queue.name.ends_with(".DQ") {
@@ -122,13 +129,13 @@ impl<'a> Routes<'a> {
             let other = self.queues[target];
             let dead_letters_too = self.targets(target).next().is_some();
             let returns_here = self.leads(target, index);
-            !named_dead[target]
+            target != index
                 && (named_wait
                     || (other.consumers > 0 && (timed || dead_letters_too))
                     || (timed && dead_letters_too && other.settings.message_ttl.is_none())
                     || (named_dead[index] && returns_here))
         };
-        (named_wait && timed && self.targets(index).next().is_none()) || self.targets(index).any(is_work)
+        (named_wait && timed && self.targets(index).next().is_none()) || self.route_of[index].is_some_and(|route| may_be_work[route].iter().copied().any(is_work))
     }
 }
 
@@ -139,7 +146,8 @@ pub(crate) fn find(topology: &Topology) -> Vec<(Role, bool)> {
     let is_net = |name: &str| name.strip_prefix(OWN_PREFIX).is_some_and(|rest| rest.starts_with("net."));
     let named_dead: Vec<_> =
         routes.queues.iter().map(|queue| is_named_dead(&queue.name) || is_net(&queue.name)).collect();
-    let wait: Vec<_> = all().map(|index| routes.is_wait(index, &named_dead)).collect();
+    let may_be_work: Vec<Vec<_>> = routes.targets.iter().map(|targets| targets.iter().copied().filter(|target| !named_dead[*target]).collect()).collect();
+    let wait: Vec<_> = all().map(|index| routes.is_wait(index, &named_dead, &may_be_work)).collect();
 
     let mut sources = vec![Vec::new(); routes.targets.len()];
     all()

@@ -1,12 +1,12 @@
 //! Where would this message go?
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use serde_json::Value;
 
 use crate::policy::PolicyIndex;
-use crate::{Arguments, Binding, ExchangeSpec, Queue, Topology};
+use crate::{Arguments, Binding, ExchangeSpec, Key, Queue, Topology, topic};
 
 /// A message's headers, as a headers exchange sees them.
 pub trait Headers {
@@ -29,6 +29,8 @@ pub struct Destinations<'a> {
     pub uncertain: bool,
     /// A message with other headers could go elsewhere.
     pub depends_on_headers: bool,
+    /// So could one with another key.
+    pub depends_on_key: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,8 +47,10 @@ struct Exchange {
     kind: Kind,
     alternate: Option<String>,
     /// Bindings that match one key exactly.
-    by_key: HashMap<Vec<u8>, Vec<Binding>>,
+    by_key: BTreeMap<Vec<u8>, Vec<Binding>>,
     others: Vec<Binding>,
+    /// Of `others`, in a topic exchange.
+    patterns: topic::Index,
 }
 
 #[derive(Debug)]
@@ -72,25 +76,39 @@ impl Exchanges {
             named.map(|spec| (spec.name.clone(), Exchange::new(&spec, policies))).collect();
         for binding in bindings {
             let Some(exchange) = exchanges.get_mut(&binding.source) else { continue };
-            let wildcard = binding.routing_key.split('.').any(|word| word == "*" || word == "#");
+            let wildcard = binding.routing_key.split('.').any(topic::is_wildcard);
             if exchange.kind == Kind::Direct || (exchange.kind == Kind::Topic && !wildcard) {
                 exchange.by_key.entry(binding.routing_key.clone().into_bytes()).or_default().push(binding);
             } else {
                 exchange.others.push(binding);
             }
         }
+        for exchange in exchanges.values_mut().filter(|exchange| exchange.kind == Kind::Topic) {
+ exchange.patterns = topic::Index::new(&exchange.others);
+}
         Self(exchanges)
     }
 
-    /// Each binding to a queue, as the queue and the one key that it admits (`None` for many).
-    pub(crate) fn entrances(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+    /// Each binding to a queue, with the keys that it admits.
+    pub(crate) fn entrances(&self) -> impl Iterator<Item = (&Binding, Key<'_>)> {
         let bindings = self.0.values().flat_map(|exchange| {
-            let exact = exchange.by_key.values().flatten().map(|binding| (binding, true));
-            exact.chain(exchange.others.iter().map(|binding| (binding, false)))
+            let exact = exchange.by_key.values().flatten().map(|binding| (binding, Key::exact(&binding.routing_key)));
+            exact.chain(exchange.others.iter().map(|binding| {
+                let text = if exchange.kind == Kind::Topic { &binding.routing_key } else { "#" };
+                (binding, Key { text, is_pattern: true })
+            }))
         });
-        bindings.filter(|(binding, _)| binding.is_to_queue()).map(|(binding, exact)| {
-            (binding.destination.as_str(), exact.then_some(binding.routing_key.as_str()))
-        })
+        bindings.filter(|(binding, _)| binding.is_to_queue())
+    }
+
+    /// Whether exchange `name` passes on any message at all whose key matches `pattern`.
+    pub(crate) fn admits_some(&self, name: &str, pattern: &str) -> bool {
+        let Some(exchange) = self.0.get(name) else { return false };
+        let start = pattern.split(['*', '#']).next().unwrap_or_default().trim_end_matches('.').as_bytes();
+        let mut near = exchange.by_key.range(start.to_vec()..).map(|(key, _)| key).take_while(|key| key.starts_with(start));
+        exchange.alternate.is_some()
+            || near.any(|key| topic::matches(pattern, key))
+            || exchange.others.iter().any(|binding| exchange.kind != Kind::Topic || topic::overlap(&binding.routing_key, pattern))
     }
 }
 
@@ -118,7 +136,7 @@ impl Exchange {
         let alternate =
             spec.arguments.get("alternate-exchange").or_else(|| policy?.definition.get("alternate-exchange"));
         let alternate = alternate.and_then(Value::as_str).map(Into::into);
-        Self { kind, alternate, by_key: HashMap::default(), others: Vec::new() }
+        Self { kind, alternate, by_key: BTreeMap::new(), others: Vec::new(), patterns: topic::Index::default() }
     }
 
     fn matching(&self, probe: Probe<'_>) -> Vec<&Binding> {
@@ -127,34 +145,16 @@ impl Exchange {
         } else {
             probe.keys.iter().filter_map(|key| self.by_key.get(*key)).flatten().collect()
         };
-        found.extend(self.others.iter().filter(|binding| match self.kind {
-            Kind::Topic => {
-                probe.any_key || probe.keys.iter().any(|key| topic_matches(&binding.routing_key, key))
-            }
-            Kind::Headers => probe.headers.is_none_or(|headers| headers_match(&binding.arguments, headers)),
-            Kind::Direct | Kind::Fanout | Kind::Other => true,
-        }));
+        match self.kind {
+            Kind::Topic if !probe.any_key => found.extend(probe.keys.iter().flat_map(|key| {
+                let candidates = self.patterns.candidates(key).map(|at| &self.others[at]);
+                candidates.filter(|binding| topic::matches(&binding.routing_key, key))
+            })),
+            Kind::Headers => found.extend(self.others.iter().filter(|binding| probe.headers.is_none_or(|headers| headers_match(&binding.arguments, headers)))),
+            _ => found.extend(&self.others),
+        }
         found
     }
-}
-
-fn topic_matches(pattern: &str, key: &[u8]) -> bool {
-    // An empty key has no words, not one empty word.
-    let words: Vec<&[u8]> = key.split(|byte| *byte == b'.').filter(|_| !key.is_empty()).collect();
-    // `reached[n]`: the pattern so far can match the first n words. This never backtracks.
-    let mut reached = vec![false; words.len() + 1];
-    reached[0] = true;
-    for part in pattern.split('.') {
-        if part == "#" {
-            (1..reached.len()).for_each(|n| reached[n] |= reached[n - 1]);
-        } else {
-            for (n, word) in words.iter().enumerate().rev() {
-                reached[n + 1] = reached[n] && (part == "*" || part.as_bytes() == *word);
-            }
-            reached[0] = false;
-        }
-    }
-    reached[words.len()]
 }
 
 fn headers_match(arguments: &Arguments, headers: &dyn Headers) -> bool {
@@ -205,6 +205,7 @@ impl Topology {
         let mut found = Destinations::default();
         let existing = |name: &str| self.queues.get_key_value(name).map(|(name, _)| name.as_str());
         if start.is_empty() {
+            found.depends_on_key = true;
             found.queues.extend(probe.keys.iter().filter_map(|key| existing(str::from_utf8(key).ok()?)));
         }
         let (mut pending, mut seen) = (vec![start], BTreeSet::from([start]));
@@ -212,6 +213,7 @@ impl Topology {
             let Some(exchange) = self.exchanges.0.get(name) else { continue };
             found.uncertain |= exchange.kind == Kind::Other;
             found.depends_on_headers |= exchange.kind == Kind::Headers;
+            found.depends_on_key |= matches!(exchange.kind, Kind::Direct | Kind::Topic);
             let bindings = exchange.matching(probe);
             let may_miss = bindings.is_empty()
                 || (exchange.kind != Kind::Fanout && probe.any_key)

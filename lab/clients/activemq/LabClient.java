@@ -161,6 +161,21 @@ public final class LabClient {
         });
     }
 
+    /** Runs until {@code stop}. It records each message that it is handed, and rolls it back. */
+    private void failAlways(String queue, int redeliveries) throws Exception {
+        var connection = connect(redeliveries);
+        listeners.add(connection);
+        var session = session(connection, true);
+        session.createConsumer(place(queue)).setMessageListener(message -> {
+            try {
+                processed.add(((ActiveMQTextMessage) message).getText());
+                session.rollback();
+            } catch (Exception surprise) {
+                throw new IllegalStateException(surprise);
+            }
+        });
+    }
+
     private static String describe(ActiveMQMessage message) throws Exception {
         var isCompressed = message.isCompressed();
         Object body = null;
@@ -211,6 +226,7 @@ public final class LabClient {
             case "send-every-type" -> sendEveryType(words[1]);
             case "roll-back" -> rollBack(words[1], Integer.parseInt(words[2]), Integer.parseInt(words[3]));
             case "listen" -> listen(words[1], words[2], Integer.parseInt(words[3]));
+            case "fail-always" -> failAlways(words[1], Integer.parseInt(words[2]));
             case "await" -> await(words[1]);
             case "read" -> read(words[1], Integer.parseInt(words[2]), words[3]);
             case "processed" -> List.copyOf(processed).forEach(OUT::println);

@@ -1,5 +1,6 @@
 //! ActiveMQ Classic, through OpenWire. Jolokia, where there is one, adds figures and is only ever read.
 
+mod audit;
 mod courier;
 mod demo;
 mod figures;
@@ -20,7 +21,7 @@ use lazaret_topology::Role;
 use link::{Browse, Link};
 
 use crate::{
-    Broker, Change, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport, ReadPlan, Reader, Room,
+    Broker, Change, Configuration, Tuner, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport, ReadPlan, Reader, Room,
 };
 
 const EXPIRY_WARNING: &str =
@@ -160,6 +161,14 @@ impl Broker for ActiveMq {
 
     async fn activity(&self, queue: &str, _: &[String]) -> Result<Option<Activity>> {
         self.measure_activity(queue).await.map(Some)
+    }
+
+    async fn configuration(&self, _: bool) -> Result<Configuration> {
+        Ok(Configuration::ActiveMq(self.read_setup().await?.into()))
+    }
+
+    fn tuner(&self) -> Option<&dyn Tuner> {
+        None
     }
 
     fn describe_demo(&self) -> String {

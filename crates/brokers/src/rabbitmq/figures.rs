@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result};
-use lazaret_topology::{OWN_PREFIX, Overflow, Queue, QueueKind, Role};
+use lazaret_topology::{OWN_PREFIX, Overflow, Queue, QueueKind, Reach, Role};
 use serde_json::json;
 
 use super::link::Live;
 use super::protection::is_protected;
-use super::safety::{Reach, discard_warnings, limit_risk};
+use super::safety::discard_warnings;
 use super::{FRESH_FOR, Rabbit};
 use crate::{QueueReport, Room};
 
@@ -49,7 +49,7 @@ impl Rabbit {
                 .find(|limit| !reach.is_safe(Some(*limit)));
             let risk = match (limit, queue.kind) {
                 (_, QueueKind::Unknown) => Some("Lazaret does not know its type".into()),
-                (Some(limit), _) => Some(limit_risk(queue, limit, topology)),
+                (Some(limit), _) => Some(topology.limit_risk(queue, limit)),
                 (None, _) => None,
             };
             QueueReport {

@@ -37,6 +37,7 @@ pub(super) struct Statistics {
     pub(super) delivery_limit: Value,
     pub(super) effective_policy_definition: Value,
     pub(super) message_stats: Value,
+    pub(super) policy: Option<String>,
 }
 
 pub(super) struct Snapshot {
@@ -44,10 +45,11 @@ pub(super) struct Snapshot {
     pub(super) statistics: HashMap<String, Statistics>,
 }
 
+#[derive(Clone)]
 pub(super) struct Management {
     pub(super) http: Http,
-    vhost: String,
-    tags: Vec<String>,
+    pub(super) vhost: String,
+    pub(super) tags: Vec<String>,
     pub(super) has_statistics: bool,
 }
 
@@ -158,12 +160,12 @@ impl Management {
         }
     }
 
-    async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<Value>> {
+    pub(super) async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<Value>> {
         self.request(Method::GET, path, query, None).await
     }
 
     /// Every item of one of the vhost's lists, page by page where the API has pages.
-    async fn list(&self, kind: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+    pub(super) async fn list(&self, kind: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         // No URL can name a vhost called `.` or `..`, so those are picked out of the list for all vhosts.
         let is_nameable = !matches!(self.vhost.as_str(), "." | "..");
         let path = if is_nameable { vec![kind, &self.vhost] } else { vec![kind] };
@@ -205,6 +207,11 @@ impl Management {
     }
 
     pub(super) async fn snapshot(&self, behaviour: Behaviour) -> Result<Snapshot> {
+        let (definitions, statistics) = self.definitions().await?;
+        Ok(Snapshot { topology: Topology::new(definitions, behaviour).into(), statistics })
+    }
+
+    pub(super) async fn definitions(&self) -> Result<(Definitions, HashMap<String, Statistics>)> {
         let columns = [("columns", QUEUE_COLUMNS), ("enable_queue_totals", "true")];
         let (exchanges, mut queues, bindings, policies, operator_policies) = tokio::try_join!(
             self.list("exchanges", &[("disable_stats", "true")]),
@@ -237,7 +244,7 @@ impl Management {
             operator_policies: parse(operator_policies.into())?,
             default_queue_kind: None,
         };
-        Ok(Snapshot { topology: Topology::new(definitions, behaviour).into(), statistics })
+        Ok((definitions, statistics))
     }
 
     /// By a search of the list, since a queue's own URL fails for some legal names.

@@ -1,11 +1,14 @@
 //! RabbitMQ, through AMQP 0-9-1 and the management API.
 
+mod audit;
 mod courier;
 mod demo;
 mod figures;
+mod fixing;
 mod link;
 mod management;
 mod peek;
+mod probe;
 mod protection;
 mod reader;
 mod router;
@@ -20,14 +23,13 @@ use foldhash::HashMap;
 use lazaret_amqp::Endpoint;
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
-use lazaret_topology::{Behaviour, OWN_PREFIX, Queue, Topology, Version};
+use lazaret_topology::{Behaviour, Queue, Topology, Version, own_name};
 use link::Link;
 use management::{Management, Snapshot};
 pub(crate) use protection::Steps;
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    Broker, Change, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport, ReadPlan, Reader, Room,
+    Broker, Change, Configuration, Tuner, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport, ReadPlan, Reader, Room,
 };
 
 /// One command asks for the topology several times over, and a long job must still see changes.
@@ -51,20 +53,6 @@ impl Deref for Rabbit {
 
     fn deref(&self) -> &Shared {
         &self.0
-    }
-}
-
-/// The name of Lazaret's object of one `kind` for `queue`, within the protocol's 255 bytes.
-fn own_name(kind: &str, queue: &str) -> String {
-    // Anything else would need escaping in a URL, where a proxy may undo it.
-    let plain: String = queue
-        .chars()
-        .filter(|character| character.is_ascii_alphanumeric() || "._-".contains(*character))
-        .take(200)
-        .collect();
-    match plain == queue {
-        true => format!("{OWN_PREFIX}{kind}.{queue}"),
-        false => format!("{OWN_PREFIX}{kind}.{plain}~{:016x}", xxh3_64(queue.as_bytes())),
     }
 }
 
@@ -177,6 +165,14 @@ impl Broker for Rabbit {
 
     async fn activity(&self, queue: &str, waits: &[String]) -> Result<Option<Activity>> {
         self.measure_activity(queue, waits).await
+    }
+
+    async fn configuration(&self, all_vhosts: bool) -> Result<Configuration> {
+        self.read_configuration(all_vhosts).await
+    }
+
+    fn tuner(&self) -> Option<&dyn Tuner> {
+        Some(self)
     }
 
     fn describe_demo(&self) -> String {

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use lazaret_amqp::{Channel, Connection, Delivery, Error as Failure, Event, Request};
 use lazaret_core::{Error, Message, Result, View, death};
-use lazaret_topology::{Budget, Counts, Fate, Queue, QueueKind, Topology};
+use lazaret_topology::{Budget, Counts, Fate, Layer, Queue, QueueKind, Topology};
 
-use super::protection::{is_protected, shadowed_policy};
+use super::protection::is_protected;
 use super::router::MessageHeaders;
 use super::{FRESH_FOR, Rabbit};
 use crate::{PeekRequest, Peeked, ReadPlan};
@@ -37,7 +37,7 @@ impl Rabbit {
         let queue = self.find(topology, &plan.queue)?;
         let protected = is_protected(queue);
         let mut exposed = queue.clone();
-        exposed.settings = queue.settings_under(shadowed_policy(queue), &behaviour);
+        exposed.settings = queue.settings_under(Layer::Protect.below(queue), &behaviour);
         let mut look =
             Look { rabbit: self, connection: self.link.open("peek").await?, topology, queue, request };
 

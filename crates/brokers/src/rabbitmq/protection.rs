@@ -5,17 +5,18 @@ use std::time::{Duration, Instant};
 use lazaret_amqp::{Request, Table, TableBuilder};
 use lazaret_core::text::{counted, shell_word, thousands};
 use lazaret_core::{Error, ErrorKind, Result};
-use lazaret_topology::{Arguments, NoHeaders, Policy, Queue, QueueKind, Topology, exact_pattern};
-use serde_json::{Value, json};
+use lazaret_topology::{Arguments, Layer, NoHeaders, Policy, Queue, QueueKind, Reach, Topology};
+use serde_json::json;
 
 use super::management::Statistics;
-use super::safety::{Reach, discard_warnings};
+use super::safety::discard_warnings;
 use super::{FRESH_FOR, Rabbit, own_name};
 use crate::Change;
 
 /// A queue reports its settings every five seconds, and the API takes some more to show them.
 const CONFIRM_WITHIN: Duration = Duration::from_secs(25);
 const STATISTICS_LAG: Duration = Duration::from_secs(8);
+const UNPROTECTING: &str = "taking the protection off";
 const POLL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone)]
@@ -33,13 +34,20 @@ impl Steps {
     }
 }
 
-pub(super) fn is_protected(queue: &Queue) -> bool {
-    queue.policies.first().is_some_and(|policy| policy.name == own_name("protect", &queue.name))
+/// A busy broker skips reports, and then still shows what has just been taken out. So a refusal gets more tries.
+pub(super) async fn once_statistics_are_current<F: Future<Output = Result<()>>>(check: impl Fn() -> F) -> Result<()> {
+    let deadline = Instant::now() + CONFIRM_WITHIN;
+    tokio::time::sleep(STATISTICS_LAG).await;
+    loop {
+        match check().await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(STATISTICS_LAG / 8).await,
+            outcome => return outcome,
+        }
+    }
 }
 
-/// The policy that would be in force without ours.
-pub(super) fn shadowed_policy(queue: &Queue) -> Option<&Policy> {
-    queue.policies.iter().find(|policy| policy.name != own_name("protect", &queue.name))
+pub(super) fn is_protected(queue: &Queue) -> bool {
+    queue.policies.first().is_some_and(|policy| policy.name == Layer::Protect.name(&queue.name))
 }
 
 pub(super) struct Protector<'a> {
@@ -55,23 +63,8 @@ impl<'a> Protector<'a> {
         Self { rabbit, topology, queue, reach: Reach::new(topology), net_name: own_name("net", &queue.name) }
     }
 
-    /// For this queue alone. A policy replaces the one below it whole, so that one's keys are kept.
-    fn policy(&self, keys: Value) -> Policy {
-        let shadowed = shadowed_policy(self.queue);
-        let mut definition = shadowed.map(|policy| policy.definition.clone()).unwrap_or_default();
-        definition.extend(keys.as_object().cloned().unwrap_or_default());
-        Policy {
-            name: own_name("protect", &self.queue.name),
-            pattern: exact_pattern(&self.queue.name),
-            apply_to: Some("quorum_queues".into()),
-            // Well above, so that a policy added later does not take the protection away by chance.
-            priority: shadowed.map_or(0, |policy| policy.priority).max(0).saturating_add(1000),
-            definition,
-        }
-    }
-
     fn lifting_policy(&self) -> Policy {
-        self.policy(json!({ "delivery-limit": self.topology.behaviour.lifted_limit }))
+        Layer::Protect.over(self.queue, &json!({ "delivery-limit": self.topology.behaviour.lifted_limit }))
     }
 
     /// What holds the limit where no policy can lift it.
@@ -88,24 +81,14 @@ impl<'a> Protector<'a> {
             policy
                 .definition
                 .get("delivery-limit")
-                .and_then(Value::as_u64)
+                .and_then(serde_json::Value::as_u64)
                 .is_some_and(|limit| !self.reach.is_safe(Some(limit)))
         };
         self.queue.operator_policy.as_ref().filter(pins)
     }
 
     fn command(&self, verb: &str, policy: &Policy) -> String {
-        let words = [
-            &self.rabbit.link.endpoint.vhost,
-            &policy.name,
-            &policy.pattern,
-            &json!(policy.definition).to_string(),
-        ];
-        let [vhost, name, pattern, definition] = words.map(|word| shell_word(word).into_owned());
-        format!(
-            "rabbitmqctl {verb} -p {vhost} --priority {} --apply-to quorum_queues {name} {pattern} {definition}",
-            policy.priority
-        )
+        lazaret_core::check::policy_command(verb, &self.rabbit.link.endpoint.vhost, policy)
     }
 
     /// An argument cannot be changed at all, so only an operator policy has a cure.
@@ -124,7 +107,7 @@ impl<'a> Protector<'a> {
 
     fn change(&self, what: String, policy: Policy, net: Option<String>) -> Change {
         let kept =
-            shadowed_policy(self.queue).map(|kept| format!(", with the other keys of policy {}", kept.name));
+            Layer::Protect.below(self.queue).map(|kept| format!(", with the other keys of policy {}", kept.name));
         let summary = format!(
             "{what}, by policy {} for this queue alone{}. It stays until `lazaret unprotect`",
             policy.name,
@@ -152,7 +135,7 @@ impl<'a> Protector<'a> {
     pub(super) fn net(&self) -> Result<Change, String> {
         let net = &self.net_name;
         let keys = json!({ "dead-letter-exchange": net, "dead-letter-strategy": "at-least-once", "overflow": "reject-publish" });
-        let policy = self.policy(keys);
+        let policy = Layer::Protect.over(self.queue, &keys);
         if self.queue.settings_under(Some(&policy), &self.topology.behaviour).dead_letter_exchange.as_ref()
             != Some(net)
         {
@@ -291,7 +274,7 @@ impl Rabbit {
         .await
     }
 
-    async fn call_all(&self, requests: &[Request<'_>]) -> Result<()> {
+    pub(super) async fn call_all(&self, requests: &[Request<'_>]) -> Result<()> {
         let mut connection = self.link.open("protect").await?;
         let channel = connection.open_channel().await.map_err(self.link.explain())?;
         for request in requests {
@@ -322,12 +305,12 @@ impl Rabbit {
     pub(super) async fn plan_removal(&self, name: &str) -> Result<Option<Change>> {
         let snapshot = self.snapshot(FRESH_FOR).await?;
         let queue = self.find(&snapshot.topology, name)?;
-        let policy = own_name("protect", name);
+        let policy = Layer::Protect.name(name);
         if !queue.policies.iter().any(|own| own.name == policy) {
             return Ok(None);
         }
-        self.check_empty(name, false).await?;
-        let limit = queue.settings_under(shadowed_policy(queue), &self.behaviour).delivery_limit;
+        self.check_empty(name, UNPROTECTING, true, false).await?;
+        let limit = queue.settings_under(Layer::Protect.below(queue), &self.behaviour).delivery_limit;
         let net = snapshot
             .topology
             .queue(&own_name("net", name))
@@ -341,7 +324,7 @@ impl Rabbit {
     }
 
     /// A passive declare counts only ready messages. Those that are held show in the statistics, which lag.
-    async fn check_empty(&self, name: &str, with_statistics: bool) -> Result<()> {
+    pub(super) async fn check_empty(&self, name: &str, change: &str, without_consumers: bool, with_statistics: bool) -> Result<()> {
         for queue in [name, &own_name("net", name)] {
             let (ready, consumers) = self.link.inspect(queue).await?.counts().unwrap_or_default();
             let statistics = if with_statistics {
@@ -350,31 +333,25 @@ impl Rabbit {
                 Statistics::default()
             };
             let held = ready.max(statistics.messages.unwrap_or(0)).max(statistics.messages_dlx.unwrap_or(0));
-            if held > 0 || consumers > 0 {
+            if held > 0 || (without_consumers && consumers > 0) {
                 let what = if held > 0 {
                     format!("holds {}", counted(held, "message"))
                 } else {
                     "has a consumer, which may hold messages".into()
                 };
                 let message = format!(
-                    "{queue} {what}, and taking the protection off could destroy them. Empty it first"
+                    "{queue} {what}, and {change} could destroy them. Empty it first"
                 );
-                return Err(
-                    Error::refused(message).with_cure(vec![format!("lazaret capture {}", shell_word(name))])
-                );
+                let cure = without_consumers.then(|| format!("lazaret capture {}", shell_word(name)));
+                return Err(Error::refused(message).with_cure(cure.into_iter().collect()));
             }
         }
         Ok(())
     }
 
     async fn remove_protection(&self, name: &str) -> Result<()> {
-        tokio::time::sleep(STATISTICS_LAG).await;
-        if self.check_empty(name, true).await.is_err() {
-            // A busy broker skips a report, and then still shows what has just been captured.
-            tokio::time::sleep(STATISTICS_LAG).await;
-            self.check_empty(name, true).await?;
-        }
-        self.management.set_policy(&own_name("protect", name), None).await?;
+        once_statistics_are_current(|| self.check_empty(name, UNPROTECTING, true, true)).await?;
+        self.management.set_policy(&Layer::Protect.name(name), None).await?;
         let net = own_name("net", name);
         match self.link.inspect(&net).await?.counts() {
             Some((0, _)) => {

@@ -2,7 +2,7 @@
 
 use lazaret_core::text::{byte_size, counted, shell_word};
 use lazaret_core::{Error, Result};
-use lazaret_topology::{Overflow, Queue, QueueKind, Role, Settings, Topology};
+use lazaret_topology::{Overflow, Queue, QueueKind, Role, Settings};
 
 use super::link::Live;
 use super::management::Statistics;
@@ -10,49 +10,10 @@ use super::protection::Protector;
 use super::{FRESH_FOR, Rabbit};
 use crate::{Purpose, ReadPlan};
 
-/// A limit this high outlasts any number of looks that people will take.
-const OUT_OF_REACH: u64 = 1000;
-
-/// Tells a delivery limit that a read could reach from one that it could not.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Reach {
-    /// The highest count that a dead letter can bring along, where that counts.
-    carried: u64,
-}
-
-impl Reach {
-    pub(super) fn new(topology: &Topology) -> Self {
-        let feeders = topology
-            .queues()
-            .filter(|queue| queue.role != Role::DeadLetter && queue.settings.dead_letter_exchange.is_some());
-        let highest = feeders.filter_map(|queue| queue.settings.delivery_limit).max().unwrap_or(0);
-        Self { carried: if topology.behaviour.carried_count_spends { highest } else { 0 } }
-    }
-
-    pub(super) fn is_safe(self, limit: Option<u64>) -> bool {
-        limit.is_none_or(|limit| limit >= OUT_OF_REACH.max(self.carried.saturating_mul(2)))
-    }
-}
-
 impl Statistics {
     /// The limit that the queue says it runs with, if it has said.
     pub(super) fn reported_limit(&self) -> Option<Option<u64>> {
         (!self.delivery_limit.is_null()).then(|| self.delivery_limit.as_u64())
-    }
-}
-
-pub(super) fn limit_risk(queue: &Queue, limit: u64, topology: &Topology) -> String {
-    let fate = if topology.catches_deaths_of(queue) { "dead-letters" } else { "drops" };
-    match topology.behaviour.carried_count_spends && queue.receives_dead_letters {
-        true => {
-            format!("its delivery limit of {limit} {fate} a message that arrives over it at the first look")
-        }
-        false if topology.behaviour.nack_counts => {
-            format!("every look counts toward its delivery limit of {limit}, which {fate} the message")
-        }
-        false => format!(
-            "a look that is cut off counts toward its delivery limit of {limit}, which {fate} the message"
-        ),
     }
 }
 
@@ -184,11 +145,11 @@ fn remove_risk(
     purpose: Purpose<'_>,
 ) -> Result<()> {
     let (queue, topology) = (protector.queue, protector.topology);
-    let risk = format!("{} is not safe to read: {}", queue.name, limit_risk(queue, limit, topology));
+    let risk = format!("{} is not safe to read: {}", queue.name, topology.limit_risk(queue, limit));
     let is_peek = matches!(purpose, Purpose::Peek { .. });
     if queue.role != Role::DeadLetter {
         if is_peek && !topology.behaviour.nack_counts && !queue.receives_dead_letters {
-            plan.warnings.push(limit_risk(queue, limit, topology));
+            plan.warnings.push(topology.limit_risk(queue, limit));
             return Ok(());
         }
         return Err(Error::refused(format!(

@@ -81,7 +81,7 @@ pub(super) enum Command {
     Restore(replay::RestoreArgs),
     /// Make a new revision of letters; the original is kept
     Edit(edit::EditArgs),
-    /// List, show, pause, resume or cancel jobs
+    /// List, show, pause, resume, cancel or undo jobs
     Jobs(jobs::JobsArgs),
     /// Decide about letters that are in doubt
     Settle(upkeep::SettleArgs),
@@ -99,6 +99,12 @@ pub(super) enum Command {
     History(records::HistoryArgs),
     /// Enter a remark in the history, such as a deploy
     Mark(records::MarkArgs),
+    /// Find the settings that lose or loop messages, on a live broker or in a file
+    Check(super::check::CheckArgs),
+    /// Explain one of check's rules, or list them
+    Explain(super::check::ExplainArgs),
+    /// Measure on scratch queues what this RabbitMQ counts as a failed delivery
+    Probe,
     /// Stage an incident in a vhost of its own
     Demo,
 }

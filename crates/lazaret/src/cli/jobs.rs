@@ -13,6 +13,7 @@ use super::session::Session;
 use super::terminal::{say, table};
 use crate::context::Context;
 use crate::ops::capture;
+use crate::ops::check::fix;
 use crate::ops::document::merged;
 use crate::ops::replay::{self, Kind, Saved};
 use crate::time::{local, rfc3339};
@@ -39,6 +40,8 @@ enum Action {
     Resume { job: JobId },
     /// End a job for good; what it has not sent stays in the vault
     Cancel { job: JobId },
+    /// Take back what `check --fix` changed, unless that would expose messages
+    Undo { job: JobId },
 }
 
 fn sending_kind(job: &Job) -> Option<Kind> {
@@ -64,6 +67,7 @@ fn outcome(job: &Job) -> Vec<String> {
                 kind,
             )
         }
+        None if job.kind == fix::KIND => vec![format!("{}.", fix::Report::deserialize(&job.report).unwrap_or_default().outcome())],
         None => vec![format!(
             "{} captured.",
             lazaret_core::text::counted(job.report["captured"].as_u64().unwrap_or(0), "letter")
@@ -111,6 +115,7 @@ pub(super) async fn jobs(session: &Session, args: JobsArgs) -> Result<Status> {
         }
         Action::Pause { job } => ask(session, &context, job, Request::Pause).await,
         Action::Cancel { job } => ask(session, &context, job, Request::Cancel).await,
+        Action::Undo { job } => super::check::undo(session, &context, job).await,
         Action::Resume { job } => resume(session, &context, job).await,
     }
 }
@@ -149,6 +154,7 @@ async fn resume(session: &Session, context: &Context, id: JobId) -> Result<Statu
     let damaged = |cause| Error::unavailable(format!("the plan of job {id} cannot be read: {cause}"));
     match sending_kind(&job) {
         _ if job.state == JobState::Running => Err(lazaret_vault::Error::JobTaken(id).into()),
+        None if job.kind == fix::KIND => Err(Error::refused("run `lazaret check --fix` again, which does what is left")),
         Some(Kind::Copy) => Err(Error::refused(
             "a copy leaves no trace on its letters, so it cannot be resumed; start it again",
         )),

@@ -2,6 +2,7 @@
 
 mod args;
 mod capture;
+mod check;
 mod classes;
 mod edit;
 mod jobs;
@@ -112,6 +113,9 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Import(args) => records::import(session, args).await,
         Command::History(args) => records::history(session, args),
         Command::Mark(args) => records::mark(session, args).await,
+        Command::Check(args) => check::check(session, args).await,
+        Command::Explain(args) => check::explain(session, args),
+        Command::Probe => check::probe(session).await,
         Command::Demo => queues::demo(session).await,
     }
 }

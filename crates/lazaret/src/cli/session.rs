@@ -54,6 +54,20 @@ impl Session {
         self.open(Vault::open_or_create)
     }
 
+    /// For commands that can do without a vault.
+    pub(super) fn existing_context(&self) -> Result<Option<Context>> {
+        self.vault_path().is_ok_and(|path| path.exists()).then(|| self.context()).transpose()
+    }
+
+    /// Only a vault that the user has named.
+    pub(super) fn named_context(&self) -> Result<Option<Context>> {
+        if self.global.vault.is_some() { self.existing_context() } else { Ok(None) }
+    }
+
+    pub(super) fn broker_url(&self) -> Option<String> {
+        self.config.broker(self.global.broker.as_deref()).ok().map(|entry| entry.url)
+    }
+
     fn open(&self, open: fn(&Path) -> lazaret_vault::Result<Vault>) -> Result<Context> {
         let [user, host] =
             [whoami::username(), whoami::hostname()].map(|name| name.unwrap_or_else(|_| "unknown".into()));

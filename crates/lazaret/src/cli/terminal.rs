@@ -93,7 +93,12 @@ impl Terminal {
 
     /// Prints `value` with `--json`, and otherwise lets `for_people` print.
     pub(super) fn answer(self, value: &impl Serialize, for_people: impl FnOnce()) {
-        if self.json { _ = io::stdout().write_all(json_line(value).as_bytes()) } else { for_people() }
+        self.answer_with(|| value, for_people);
+    }
+
+    /// For a value that is costly to make.
+    pub(super) fn answer_with<T: Serialize>(self, value: impl FnOnce() -> T, for_people: impl FnOnce()) {
+        if self.json { _ = io::stdout().write_all(json_line(&value()).as_bytes()) } else { for_people() }
     }
 
     /// Shows the plan and asks. False after a dry run, which answers with `if_dry` and the plan.

@@ -1,10 +1,12 @@
 //! What Lazaret does, apart from how it is asked and how it answers.
 
 pub mod capture;
+pub mod check;
 pub mod classes;
 pub mod document;
 pub mod edit;
 pub mod peek;
+pub mod probe;
 pub mod protect;
 pub mod records;
 pub mod replay;

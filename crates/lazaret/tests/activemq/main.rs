@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
 
 mod capture;
+mod check;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;

@@ -4,11 +4,13 @@
 mod bytes;
 mod canary;
 mod capture;
+mod check;
 mod connecting;
 mod crashes;
 mod frameworks;
 mod jobs;
 mod peek;
+mod probe;
 mod protect;
 mod queues;
 mod replay;

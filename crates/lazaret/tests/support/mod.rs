@@ -177,6 +177,33 @@ impl Cli {
         self.ok(&format!("classes {selection}"))["classes"].as_array().unwrap().clone()
     }
 
+    /// The `loss` and `loop` findings of `check`, each as `rule queue`, in order. The exit status must agree.
+    #[track_caller]
+    pub(crate) fn hazards(&self, options: &str) -> Vec<String> {
+        let ran = self.run(&format!("check {options} --json"));
+        let findings = ran.json()["findings"].take();
+        let serious = findings.as_array().unwrap_or_else(|| panic!("{ran:?}")).iter().filter(|finding| finding["severity"] != "advice");
+        let mut found: Vec<_> = serious.map(|finding| ["rule", "queue"].map(|field| finding[field].as_str().unwrap()).join(" ")).collect();
+        found.sort();
+        ran.exits(i32::from(!found.is_empty()));
+        found
+    }
+
+    /// The findings of one rule.
+    #[track_caller]
+    pub(crate) fn findings(&self, options: &str, rule: &str) -> Vec<Value> {
+        let findings = self.run(&format!("check {options} --json")).json()["findings"].take();
+        findings.as_array().unwrap().iter().filter(|finding| finding["rule"] == rule).cloned().collect()
+    }
+
+    /// Applies the patch that `check FILE --fix` prints.
+    #[track_caller]
+    pub(crate) fn patch(&self, options: &str) {
+        self.run(&format!("check {options} --fix > fixes.patch")).exits(1);
+        let mut git = Command::new("git");
+        Ran::from(git.args(["apply", "-p0", "fixes.patch"]).current_dir(self.folder.path()).output().unwrap()).exits(0);
+    }
+
     /// One term of the reconciliation, which must add up. 0 while there is no vault.
     #[track_caller]
     pub(crate) fn count(&self, term: &str) -> u64 {

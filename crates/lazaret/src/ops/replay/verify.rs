@@ -10,6 +10,10 @@ use lazaret_core::replay::{Activity, Ramp, Verdict, Waiting, Watch};
 /// How long a running capture takes to store what has reached its queue.
 const CAPTURE_LAG: Duration = Duration::from_millis(500);
 
+/// A quorum queue's depth reaches the statistics in two steps of five seconds, and later on a busy broker.
+/// Giving up sooner would stop a good replay, or name the wrong reason.
+const LEAST_PATIENCE: Duration = Duration::from_secs(20);
+
 /// What is to be done about the present step.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Ruling {
@@ -124,8 +128,7 @@ impl Verifier {
         let (alive, waited) =
             (step.watch.sent.saturating_sub(step.watch.died), step.sent_at.map(|at| now - at));
         let is_settled = waited.is_some_and(|waited| waited >= self.settle || alive == 0);
-        // The statistics lag by five seconds however short the settle time is.
-        let patience = self.settle.max(Duration::from_secs(8));
+        let patience = self.settle.max(LEAST_PATIENCE);
         let is_overdue = waited.is_some_and(|waited| waited >= self.settle + patience);
         let ruling = match step.watch.judge(activity, now - step.started) {
             Verdict::Looping if is_settled || (!is_sent && !self.beside_loop) => self.blame(ramp),

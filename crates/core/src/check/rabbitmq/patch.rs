@@ -1,0 +1,60 @@
+//! Steps as changes to a definitions file, which leave the rest of its text as it is.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{DefinitionsFile, Step};
+use crate::check::Edit;
+
+impl DefinitionsFile<'_> {
+    /// `plans` has each vhost's name and steps.
+    pub fn edits(&self, plans: &[(String, Vec<Step>)]) -> Vec<Edit> {
+        let mut entries: BTreeMap<(&'static str, String, String), Value> = BTreeMap::new();
+        for (vhost, step) in plans.iter().flat_map(|(vhost, steps)| steps.iter().map(move |step| (vhost, step))) {
+            let (list, name, fields) = match step {
+                Step::SetPolicy { policy, .. } => ("policies", &policy.name, json!(policy)),
+                Step::Declare { queue, arguments } => {
+                    ("queues", queue, json!({ "name": queue, "durable": true, "auto_delete": false, "arguments": arguments }))
+                }
+                Step::Redeclare { queue, arguments } => ("queues", queue, json!({ "arguments": arguments })),
+            };
+            let entry = entries.entry((list, vhost.clone(), name.clone())).or_insert_with_key(|key| {
+                let old = self.entries.get(key).and_then(|span| serde_json::from_str(&self.source.text[span.clone()]).ok());
+                old.unwrap_or_else(|| if self.names_vhosts { json!({ "name": name, "vhost": vhost }) } else { json!({ "name": name }) })
+            });
+            for (key, value) in fields.as_object().into_iter().flatten() {
+                entry[key] = value.clone();
+            }
+        }
+        let (mut edits, mut added) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for (key, entry) in entries {
+            match self.entries.get(&key) {
+                Some(span) => edits.push(self.source.edit(span.clone(), entry.to_string())),
+                None => added.entry(key.0).or_default().push(entry.to_string()),
+            }
+        }
+        edits.extend(added.into_iter().map(|(list, entries)| self.addition(list, &entries)));
+        edits
+    }
+
+    fn addition(&self, list: &str, entries: &[String]) -> Edit {
+        let text = &self.source.text;
+        let first_inside = |open: usize| text.len() - text[open + 1..].trim_start().len();
+        let span = self.lists.get(list).cloned();
+        if let Some(first) = span.clone().filter(|span| text[span.clone()].starts_with('[')).map(|span| first_inside(span.start))
+            && !text[first..].starts_with(']')
+        {
+            let lead = self.source.lead(first);
+            return self.source.edit(first..first, entries.iter().flat_map(|entry| [entry, ",", lead]).collect::<String>());
+        }
+        let first_key = first_inside(text.find('{').unwrap_or(0));
+        let lead = self.source.lead(first_key);
+        let inner = if lead.is_empty() { String::new() } else { format!("{lead}  ") };
+        let whole = format!("[{inner}{}{lead}]", entries.join(&format!(",{inner}")));
+        match span {
+            Some(span) => self.source.edit(span, whole),
+            None => self.source.edit(first_key..first_key, format!("\"{list}\": {whole},{lead}")),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+use crate::check::activemq::{Destination, Entry, Keeping, SHARED_DLQ, Setup, Site};
+use super::{BLANK, Rule};
+use crate::check::{Finding, Severity};
+
+pub(super) const RULE: Rule = Rule {
+    name: "fan-out-dead-letters",
+    severities: &[Severity::Loss, Severity::Advice],
+    summary: "When two subscribers fail the same message, only one dead letter is kept",
+    explanation: "Every copy of a published message has the same id. The dead-letter strategy's audit takes the second for a duplicate
+and drops it, and so does a dead-letter queue that the subscribers share. That holds for virtual topics and for durable
+subscribers.
+
+It is a loss where the file defines a virtual topic or a queue for each durable subscriber, and otherwise advice, since
+any topic named `VirtualTopic.*` fans out by default.
+
+**Fix.** Give each subscriber a dead-letter queue of its own, and turn the strategy's audit off. From 5.17.4 virtual
+topics need only the first.",
+    activemq: Some(check),
+    ..BLANK
+};
+
+const APART: &str = r#"individualDeadLetterStrategy queuePrefix="DLQ." destinationPerDurableSubscriber="true" enableAudit="false"/>"#;
+const USUAL_QUEUES: &str = "Consumer.*.VirtualTopic.>";
+
+fn finding(site: &Site, severity: Severity, entry: Option<&Entry>) -> Finding {
+    let message = "If two subscribers fail the same message, the second dead letter is dropped as a duplicate";
+    let Some(individual) = entry.and_then(Entry::keeping).filter(|keeping| keeping.shared.is_none()) else {
+        let finding = site.finding(severity, message, "Give these destinations a policy entry with this strategy");
+        let edit = entry.and_then(|entry| entry.element.as_ref()?.replace(APART));
+        return Finding { paste: vec![format!("<deadLetterStrategy><{APART}</deadLetterStrategy>")], edits: edit.into_iter().collect(), ..finding };
+    };
+    let finding = site.finding(severity, message, "Set enableAudit to false on the strategy itself");
+    Finding { edits: individual.audits.set(false).into_iter().collect(), ..finding }
+}
+
+fn check(setup: &Setup) -> Vec<Finding> {
+    let Some(config) = &setup.config else {
+        let queues = setup.live.iter().flat_map(|live| &live.queues);
+        let shares = queues.clone().any(|queue| queue.name == SHARED_DLQ);
+        let subscriber = queues.filter(|queue| queue.name.starts_with("Consumer.") && queue.name.contains(".VirtualTopic.")).nth(1);
+        return subscriber.filter(|_| shares).map(|_| finding(&Site { queue: USUAL_QUEUES.into(), place: None }, Severity::Advice, None)).into_iter().collect();
+    };
+    let named = config.virtual_queues.iter().map(|(topic, queues)| (topic.site(queues), Severity::Loss));
+    let usual = config.virtual_queues.is_empty().then(|| (config.broker.site(USUAL_QUEUES), Severity::Advice));
+    let virtual_topics = named.chain(usual).filter_map(|(site, severity)| {
+        let entry = config.entry_for(&Destination::queue(&site.queue).example())?;
+        let keeping = entry.keeping()?;
+        let is_dropped = keeping.shared.is_some() || (keeping.audits.is(true) && !setup.is_since([5, 17, 4]));
+        is_dropped.then(|| finding(&site, severity, Some(entry)))
+    });
+    let is_audited = |keeping: &Keeping| keeping.per_subscriber.is(true) && keeping.audits.is(true);
+    let subscribers = setup.entries().filter(|entry| entry.destination.is_topic && entry.keeping().is_some_and(is_audited));
+    virtual_topics.chain(subscribers.map(|entry| finding(&entry.site, Severity::Loss, Some(entry)))).collect()
+}

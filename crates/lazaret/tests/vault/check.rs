@@ -1,0 +1,228 @@
+//! `check` on files.
+
+use serde_json::{Value, json};
+
+use crate::support::{Cli, column};
+
+const NONE: [&str; 0] = [];
+
+fn queue(name: &str, arguments: Value) -> Value {
+    json!({ "name": name, "arguments": arguments })
+}
+
+fn bind(source: &str, key: &str, queue: &str) -> Value {
+    json!({ "source": source, "routing_key": key, "destination": queue, "destination_type": "queue" })
+}
+
+fn exchange(name: &str, kind: &str) -> Value {
+    json!({ "name": name, "type": kind })
+}
+
+fn with_file(definitions: Value) -> Cli {
+    let cli = Cli::new();
+    cli.write("defs.json", format!("{definitions:#}\n"));
+    cli
+}
+
+fn gateway(version: &str) -> Value {
+    let work = json!({ "x-queue-type": "quorum", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "work.dlq" });
+    let quorum = || json!({ "x-queue-type": "quorum" });
+    json!({ "rabbit_version": version, "queues": [queue("work", work), queue("work.dlq", quorum()), queue("lone", quorum())] })
+}
+
+#[test]
+fn the_version_decides_and_an_upgrade_shows_only_what_it_changes() {
+    let (cli, both) = (with_file(gateway("3.13.7")), ["dlq-delivery-limit work.dlq", "limit-without-dead-letter lone"]);
+    assert_eq!(cli.hazards("defs.json"), NONE);
+    assert_eq!([cli.hazards("defs.json --broker-version 4.1"), cli.hazards("defs.json --upgrade-to 4.0")], [both; 2]);
+    assert_eq!(cli.hazards("defs.json --broker-version 4.2 --upgrade-to 4.3"), both[..1]);
+    assert_eq!(cli.hazards("defs.json --broker-version 4.1 --upgrade-to 4.2"), NONE);
+    cli.run("check defs.json --upgrade-to 4.3").says("first look").says("1000000").never_says(":-1").says("The upgrade ends unbounded-retries on work");
+    cli.run("check defs.json --broker-version 4.3").says(r#"{"delivery-limit":-1}"#).says("(defs.json:12)");
+    cli.run("check defs.json --upgrade-to 3.12").exits(2).says("older");
+    cli.run("check defs.json --broker-version new").exits(2).says("such as 4.3");
+    cli.patch("defs.json --upgrade-to 4.3");
+    for version in ["3.13", "4.3"] {
+        assert_eq!(cli.hazards(&format!("defs.json --broker-version {version}")), NONE);
+    }
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_findings_and_a_patch_that_applies() {
+    let (cli, clean) = (Cli::new(), format!("{:#}\n", gateway("4.3.0")));
+    let per_vhost = json!({ "metadata": { "default_queue_type": "quorum" }, "bindings": null, "policies": [], "queues": gateway("")["queues"] });
+    let saved = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        gateway("4.3.0").to_string(),
+        clean.replace("  ", "\t"),
+        per_vhost.to_string().replace(r#""x-queue-type":"quorum","#, "").replace(r#""x-queue-type":"quorum""#, ""),
+    ];
+    for text in saved {
+        cli.write("defs.json", &text);
+        assert_eq!(cli.hazards("defs.json"), ["dlq-delivery-limit work.dlq", "limit-without-dead-letter lone"], "{text}");
+        cli.patch("defs.json");
+        assert_eq!(cli.hazards("defs.json"), NONE, "{text}");
+    }
+    cli.write("defs.json", [0xff, 0xfe].into_iter().chain(clean.encode_utf16().flat_map(u16::to_le_bytes)).collect::<Vec<_>>());
+    assert_eq!(cli.hazards("defs.json").len(), 2);
+}
+
+#[test]
+fn a_broken_file_gets_its_line_and_cause() {
+    let cli = Cli::new();
+    let deep = format!("<beans>{}", "<a>".repeat(100_000));
+    let cases = [
+        ("{\n\"queues\": [\n{\"name\": \"a\"},\n]}", "line 4: it is not JSON"),
+        ("{\"queues\": [\n{\"name\": 7}]}", "line 2: an entry of queues cannot be read"),
+        ("{\n\"queues\": {}}", "line 2: queues must be a list"),
+        ("{\"queues\": [\n\n{\"nmae\": \"a\"}]}", "line 3: a queue has no name"),
+        ("{\"name\": \"a-package\"}", "no definitions file"),
+        ("[]", "one JSON object"),
+        (" \n", "is empty"),
+        ("<beans>\n<broker>\n</beans>", "line 3: it is not well-formed XML"),
+        ("<beans>\n<broker\n persistent='ture'/></beans>", "line 3: persistent cannot be \"ture\""),
+        ("<beans><bean class='com.example.OwnBroker'/></beans>", "defines no ActiveMQ Classic broker"),
+        (&deep, "nested more than 128"),
+    ];
+    for (text, cause) in cases {
+        cli.write("file", text);
+        cli.run("check file").exits(2).says(cause);
+    }
+    cli.run("check nowhere.json").exits(2).says("cannot read nowhere.json");
+}
+
+#[test]
+fn a_placeholder_is_unknown_until_it_is_set() {
+    let cli = Cli::new();
+    cli.write("defs.json", r#"{"queues": [{"name": "a.dlq", "arguments": {"x-message-ttl": ${TTL}}}]}"#);
+    cli.write("broker.xml", r#"<beans><broker persistent="${keep:true}"/></beans>"#);
+    cli.run("check defs.json").exits(0).says("--set NAME=VALUE (a.dlq)");
+    cli.run("check broker.xml").exits(0).says("persistent, which is ${keep:true}");
+    assert_eq!(cli.hazards("defs.json --set TTL=5000"), ["dlq-discards a.dlq"]);
+    assert_eq!(cli.hazards("broker.xml --set keep=false"), ["no-persistence >"]);
+}
+
+#[test]
+fn routes_are_followed_with_the_keys_that_messages_bear() {
+    let through = |exchange: &str| json!({ "x-dead-letter-exchange": exchange });
+    let keyed = |exchange: &str, key: &str| json!({ "x-dead-letter-exchange": exchange, "x-dead-letter-routing-key": key });
+    let timed = |mut arguments: Value| {
+        arguments["x-message-ttl"] = 1000.into();
+        arguments
+    };
+    let cli = with_file(json!({
+        "exchanges": [exchange("events", "topic"), exchange("delay", "headers"), exchange("dlx", "direct"), exchange("topic-dlx", "topic")],
+        "queues": [
+            queue("shared-a", keyed("delay", "shared-a")), queue("shared-b", keyed("delay", "shared-b")), queue("pause", timed(through(""))),
+            queue("unbound", keyed("", "unbound.wait")), queue("unbound.wait", timed(keyed("dlx", "back"))),
+            queue("ping", timed(keyed("", "pong"))), queue("pong", timed(keyed("", "ping"))),
+            queue("partly", through("dlx")), queue("never", through("dlx")), queue("covered", through("topic-dlx")),
+            queue("dlq", json!({})),
+        ],
+        "bindings": [
+            bind("delay", "", "pause"), bind("events", "order.*", "partly"), bind("events", "user.#", "never"), bind("events", "user.*", "covered"),
+            bind("dlx", "order.paid", "dlq"), bind("topic-dlx", "user.#", "dlq"),
+        ],
+    }));
+    assert_eq!(cli.hazards("defs.json"), ["dead-letter-cycle ping", "dead-letter-unroutable never", "dead-letter-unroutable unbound.wait"]);
+    cli.run("check defs.json").says("its own key or headers (partly)").says("comes back through pause for ever");
+}
+
+#[test]
+fn advice_names_what_a_setting_does_not_do() {
+    let policy = |name: &str, pattern: &str, definition: Value| json!({ "name": name, "pattern": pattern, "definition": definition });
+    let work = |extra: Value| {
+        let mut arguments = json!({ "x-queue-type": "quorum", "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dlq" });
+        arguments.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        arguments
+    };
+    let cli = with_file(json!({
+        "policies": [
+            policy("one", "^tied", json!({ "max-length": 5 })), policy("other", "tied$", json!({ "max-length": 6 })),
+            policy("limit", "^pinned", json!({ "delivery-limit": 50 })),
+        ],
+        "queues": [
+            queue("tied", json!({})), queue("dlq", json!({})), queue("pinned", work(json!({ "x-delivery-limit": 3 }))),
+            queue("delayed", work(json!({ "x-delayed-retry-type": "all", "x-delayed-retry-min": 300 }))),
+            queue("safe", work(json!({ "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" }))),
+        ],
+    }));
+    let expected = [
+        ("ambiguous-policies", json!(["tied"])), ("shadowed-policy", json!(["pinned"])), ("endless-delayed-retry", json!(["delayed"])),
+        ("at-most-once-dead-lettering", json!(["delayed", "pinned"])), ("unbounded-retries", json!(["tied"])),
+    ];
+    for (rule, queues) in expected {
+        assert_eq!(column(&cli.findings("defs.json", rule), "queue"), queues, "{rule}");
+    }
+    assert_eq!(cli.hazards("defs.json"), NONE);
+}
+
+#[test]
+fn a_pipeline_gets_sarif_and_accepts_findings_with_a_reason() {
+    let accept = |fields: &str| with_file(gateway("4.3.0")).with_config(&format!("[[check.accept]]\n{fields}"));
+    let cli = accept("rule = 'dlq-delivery-limit'\nqueue = 'work.dlq'\nreason = 'nobody looks'");
+    assert_eq!(cli.hazards("defs.json"), ["limit-without-dead-letter lone"]);
+    cli.run("check defs.json --fix").says("Accepted: dlq-delivery-limit on work.dlq (nobody looks)").never_says("fix-limit");
+    let run = cli.run("check defs.json --sarif").exits(1).json()["runs"][0].take();
+    let (first, last) = (&run["results"][0], run["results"].as_array().unwrap().last().unwrap());
+    assert_eq!([&first["ruleId"], &first["level"], &last["suppressions"][0]["justification"]], ["limit-without-dead-letter", "error", "nobody looks"]);
+    assert_eq!(first["locations"][0]["physicalLocation"], json!({ "artifactLocation": { "uri": "defs.json" }, "region": { "startLine": 18 } }));
+    accept("rule = 'dlq-limit'\nreason = 'x'").run("check defs.json").exits(2).says("no rule dlq-limit");
+    accept("rule = 'dlq-discards'\nreason = ' '").run("check defs.json").exits(2).says("say why");
+    accept("rule = 'dlq-discards'").run("check defs.json").exits(2).says("reason");
+}
+
+#[test]
+fn names_stay_text_in_the_terminal_and_in_commands() {
+    let cli = with_file(json!({ "queues": [queue("it's $(x)\u{1b}[2J.dlq", json!({ "x-queue-type": "quorum" }))] }));
+    cli.run("check defs.json").exits(1).never_says("\u{1b}").says(r"'^it\x27s \$\(x\)\x1b\[2J\.dlq$'");
+}
+
+const BEANS: &str = r#"<beans xmlns:p="http://www.springframework.org/schema/p" xmlns:amq="http://activemq.apache.org/schema/core">
+  <import resource="parts/policies.xml"/>
+  <bean class="org.apache.activemq.broker.BrokerService" p:destinationPolicy-ref="policies">
+    <property name="persistent" value="false"/>
+    <property name="plugins"><list><ref bean="retries"/></list></property>
+  </bean>
+  <amq:redeliveryPlugin id="retries">
+    <amq:redeliveryPolicyMap><amq:redeliveryPolicyMap>
+      <amq:defaultEntry><amq:redeliveryPolicy maximumRedeliveries="3"/></amq:defaultEntry>
+    </amq:redeliveryPolicyMap></amq:redeliveryPolicyMap>
+  </amq:redeliveryPlugin>
+</beans>
+"#;
+const POLICIES: &str = r#"<beans xmlns:amq="http://activemq.apache.org/schema/core">
+  <import resource="../broker.xml"/>
+  <amq:policyMap id="policies"><amq:policyEntries>
+    <amq:policyEntry queue="a.>"><amq:deadLetterStrategy><amq:discarding/></amq:deadLetterStrategy></amq:policyEntry>
+    <amq:policyEntry queue=">" queuePrefetch="10"><amq:deadLetterStrategy>
+      <amq:individualDeadLetterStrategy processExpired="false" processNonPersistent="true"/>
+    </amq:deadLetterStrategy></amq:policyEntry>
+  </amq:policyEntries></amq:policyMap>
+</beans>
+"#;
+
+#[test]
+fn plain_beans_prefixes_and_imports_are_read_and_patched() {
+    let cli = Cli::new();
+    cli.write("broker.xml", format!("\u{feff}{}", BEANS.replace('\n', "\r\n")));
+    cli.run("check broker.xml").says("no file that was read defines policies").says("not found hold (parts/policies.xml)").never_says("shared-dlq");
+    std::fs::create_dir(cli.path("parts")).unwrap();
+    cli.write("parts/policies.xml", POLICIES);
+    cli.run("check broker.xml").says("a.>  (parts/policies.xml:4)").says(">  (broker.xml:4)").says("gets 22 attempts").never_says("non-persistent-dropped");
+    for (options, rule, count) in [
+        ("", "expired-dropped", 1),
+        ("", "large-prefetch", 1),
+        ("--broker-version 5.16.1", "redelivery-regression", 1),
+        ("--broker-version 5.16.2", "redelivery-regression", 0),
+        ("--broker-version 5.17.3", "fan-out-dead-letters", 1),
+        ("--broker-version 5.17.4", "fan-out-dead-letters", 0),
+        ("--client tcp://mq?jms.redeliveryPolicy.useExponentialBackOff=true", "retry-window", 1),
+        ("--client tcp://mq?jms.redeliveryPolicy.maximumRedeliveries=0", "stacked-redelivery", 0),
+    ] {
+        assert_eq!(cli.findings(&format!("broker.xml {options}"), rule).len(), count, "{rule} {options}");
+    }
+    cli.patch("broker.xml");
+    assert_eq!(cli.hazards("broker.xml"), ["redelivery-plugin-cannot-start >"], "a plain bean gets no new property");
+    assert!(cli.read("parts/policies.xml").contains("<amq:individualDeadLetterStrategy queuePrefix"));
+}
