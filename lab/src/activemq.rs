@@ -103,7 +103,11 @@ impl ActiveMq {
     pub fn boot(&mut self) -> Result<()> {
         let (mut java, output) = (clients::java("activemq", &self.release)?, self.folder().join("output"));
         java.args(&self.options)
-            .arg(if self.options.iter().any(|option| option.starts_with("-Dxml=")) { "XmlBroker" } else { "LabBroker" })
+            .arg(if self.options.iter().any(|option| option.starts_with("-Dxml=")) {
+                "XmlBroker"
+            } else {
+                "LabBroker"
+            })
             .arg(self.folder())
             .args([self.port, self.tls_port].map(|port| port.to_string()));
         let mut server = Process::spawn(&java, &output)?;

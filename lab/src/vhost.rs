@@ -74,6 +74,12 @@ impl Broker {
         self.try_api(method, path, body).unwrap()
     }
 
+    /// Fetches a page of the API, and does nothing with it.
+    pub fn download(&self, url: &str) {
+        let request = crate::http().get(url).basic_auth(&self.endpoint.user, Some(&self.endpoint.password.0));
+        block_on(async { request.send().await?.error_for_status()?.bytes().await }).unwrap();
+    }
+
     pub(crate) fn is_up(&self) -> bool {
         // The API listens before its statistics have started, and until then this page fails.
         self.try_api("GET", &["overview"], Value::Null).is_ok()

@@ -14,13 +14,25 @@ pub struct RedeliveryPolicy {
 
 impl Default for RedeliveryPolicy {
     fn default() -> Self {
-        Self { most: Some(6), first_delay: 1000, delay: 1000, longest_delay: None, is_exponential: false, multiplier: 5.0 }
+        Self {
+            most: Some(6),
+            first_delay: 1000,
+            delay: 1000,
+            longest_delay: None,
+            is_exponential: false,
+            multiplier: 5.0,
+        }
     }
 }
 
 impl RedeliveryPolicy {
     pub const SETTINGS: [&str; 6] = [
-        "maximumRedeliveries", "initialRedeliveryDelay", "redeliveryDelay", "maximumRedeliveryDelay", "useExponentialBackOff", "backOffMultiplier",
+        "maximumRedeliveries",
+        "initialRedeliveryDelay",
+        "redeliveryDelay",
+        "maximumRedeliveryDelay",
+        "useExponentialBackOff",
+        "backOffMultiplier",
     ];
 
     /// From Java's names and values. Fails with the name of one whose value cannot be read.
@@ -34,7 +46,9 @@ impl RedeliveryPolicy {
                 "initialRedeliveryDelay" => policy.first_delay = bound()?.unwrap_or(0),
                 "redeliveryDelay" => policy.delay = bound()?.unwrap_or(0),
                 "maximumRedeliveryDelay" => policy.longest_delay = bound()?,
-                "useExponentialBackOff" => policy.is_exponential = value.to_ascii_lowercase().parse().map_err(|_| name)?,
+                "useExponentialBackOff" => {
+                    policy.is_exponential = value.to_ascii_lowercase().parse().map_err(|_| name)?
+                }
                 "backOffMultiplier" => policy.multiplier = value.parse().map_err(|_| name)?,
                 _ => {}
             }
@@ -55,7 +69,8 @@ impl RedeliveryPolicy {
         for _ in 0..left.min(10_000) {
             (total, left) = (total.saturating_add(delay), left - 1);
             delay = match delay > 0 && self.is_exponential && self.multiplier > 1.0 {
-                true => ((delay as f64 * self.multiplier) as u64).min(self.longest_delay.map_or(u64::MAX, |longest| longest.max(self.delay))),
+                true => ((delay as f64 * self.multiplier) as u64)
+                    .min(self.longest_delay.map_or(u64::MAX, |longest| longest.max(self.delay))),
                 false => self.delay,
             };
         }
@@ -77,10 +92,14 @@ mod tests {
 
     #[test]
     fn attempts_and_windows_are_those_measured() {
-        let attempts = [(6, 0), (6, 1), (6, 3), (6, 8), (2, 5), (0, 4)].map(|(client, plugin)| stacked_attempts(client, plugin));
+        let attempts = [(6, 0), (6, 1), (6, 3), (6, 8), (2, 5), (0, 4)]
+            .map(|(client, plugin)| stacked_attempts(client, plugin));
         assert_eq!(attempts, [7, 13, 22, 30, 9, 5]);
         assert_eq!(RedeliveryPolicy::default().window(), Some(6000));
         let cause = "limit:RedeliveryPolicy {destination = null, maximumRedeliveries = 4, maximumRedeliveryDelay = 30000, useExponentialBackOff = true}, cause:null";
-        assert_eq!(RedeliveryPolicy::in_cause(cause).and_then(|policy| policy.window()), Some(1000 + 5000 + 25_000 + 30_000));
+        assert_eq!(
+            RedeliveryPolicy::in_cause(cause).and_then(|policy| policy.window()),
+            Some(1000 + 5000 + 25_000 + 30_000)
+        );
     }
 }

@@ -45,7 +45,9 @@ fn the_command_reference_is_current() {
 
 #[test]
 fn every_rule_has_a_current_page_with_a_fix() {
-    let mut page = String::from("# Rules\n\nWritten by `cargo xtask docs`. `lazaret explain RULE` prints the same. [How to run a check](check.md).\n");
+    let mut page = String::from(
+        "# Rules\n\nWritten by `cargo xtask docs`. `lazaret explain RULE` prints the same. [How to run a check](check.md).\n",
+    );
     for rule in lazaret_core::check::RULES {
         assert!(rule.explanation.contains("**Fix"), "{}", rule.name);
         page += &format!("\n{}", rule.page());

@@ -99,20 +99,21 @@ impl Reach {
 }
 
 impl Topology {
-/// What a read of `queue` can cost.
-pub fn limit_risk(&self, queue: &Queue, limit: u64) -> String {
-    let fate = if self.catches_deaths_of(queue) { "dead-letters" } else { "drops" };
-    match self.behaviour.carried_count_spends && queue.receives_dead_letters {
-        true => {
-            format!("its delivery limit of {limit} {fate} a message that arrives over it at the first look")
+    /// What a read of `queue` can cost.
+    pub fn limit_risk(&self, queue: &Queue, limit: u64) -> String {
+        let fate = if self.catches_deaths_of(queue) { "dead-letters" } else { "drops" };
+        match self.behaviour.carried_count_spends && queue.receives_dead_letters {
+            true => {
+                format!(
+                    "its delivery limit of {limit} {fate} a message that arrives over it at the first look"
+                )
+            }
+            false if self.behaviour.nack_counts => {
+                format!("every look counts toward its delivery limit of {limit}, which {fate} the message")
+            }
+            false => format!(
+                "a look that is cut off counts toward its delivery limit of {limit}, which {fate} the message"
+            ),
         }
-        false if self.behaviour.nack_counts => {
-            format!("every look counts toward its delivery limit of {limit}, which {fate} the message")
-        }
-        false => format!(
-            "a look that is cut off counts toward its delivery limit of {limit}, which {fate} the message"
-        ),
     }
-}
-
 }

@@ -66,8 +66,10 @@ impl<'t> Flows<'t> {
         for queue in work.into_iter().chain(others) {
             let is_fed = queue.role != Role::Work && flows.sources.contains_key(queue.name.as_str());
             let bound = entrances.get(queue.name.as_str()).into_iter().flatten();
-            let mut pending: Vec<_> =
-                bound.filter(|(_, is_for_deaths)| !(is_fed && *is_for_deaths)).map(|(key, _)| (queue, *key)).collect();
+            let mut pending: Vec<_> = bound
+                .filter(|(_, is_for_deaths)| !(is_fed && *is_for_deaths))
+                .map(|(key, _)| (queue, *key))
+                .collect();
             if pending.is_empty() && !is_fed {
                 pending.push((queue, Key::exact(&queue.name)));
             }
@@ -99,7 +101,12 @@ impl<'t> Flows<'t> {
 
     /// The other queues whose dead letters come straight here.
     pub fn sources(&self, queue: &Queue) -> impl Iterator<Item = &'t str> {
-        self.sources.get(queue.name.as_str()).into_iter().flatten().copied().filter(|name| *name != queue.name)
+        self.sources
+            .get(queue.name.as_str())
+            .into_iter()
+            .flatten()
+            .copied()
+            .filter(|name| *name != queue.name)
     }
 }
 

@@ -39,8 +39,10 @@ impl Queue {
         let matching = indexes[0].matching(&spec.name, Some(kind), spec.policy.as_deref());
         let passed_over = matching.iter().copied().take_while(|policy| !applies(policy)).cloned().collect();
         let policies: Vec<_> = matching.into_iter().filter(applies).collect();
-        let operator_policy =
-            indexes[1].matching(&spec.name, Some(kind), spec.operator_policy.as_deref()).into_iter().find(applies);
+        let operator_policy = indexes[1]
+            .matching(&spec.name, Some(kind), spec.operator_policy.as_deref())
+            .into_iter()
+            .find(applies);
         let layers = Layers {
             arguments: &spec.arguments,
             policy: policies.first().map(|policy| &policy.definition),

@@ -22,7 +22,6 @@ pub fn own_name(kind: &str, queue: &str) -> String {
     }
 }
 
-
 /// A policy of ours for one queue. A policy replaces the one below it whole, so a layer holds a copy of that
 /// one's keys. Its name says which keys it sets itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

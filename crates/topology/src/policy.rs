@@ -106,8 +106,10 @@ impl<'a> PolicyIndex<'a> {
             regex.as_ref().and_then(|regex| regex.is_match(name).ok()).unwrap_or_else(|| is_reported(policy))
         });
         let named = self.by_name.get(name).into_iter().flatten().copied();
-        let mut found: Vec<_> =
-            named.chain(patterned.map(|(policy, _)| *policy)).filter(|policy| is_meant_for(policy, kind)).collect();
+        let mut found: Vec<_> = named
+            .chain(patterned.map(|(policy, _)| *policy))
+            .filter(|policy| is_meant_for(policy, kind))
+            .collect();
         found.sort_by_key(|policy| std::cmp::Reverse((policy.priority, is_reported(policy))));
         found
     }

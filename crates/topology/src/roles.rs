@@ -65,7 +65,10 @@ impl<'a> Routes<'a> {
         let position = |name: &str| queues.binary_search_by(|queue| queue.name.as_str().cmp(name)).ok();
         let mut entrances: HashMap<&str, Vec<Option<&str>>> = HashMap::default();
         for (binding, key) in topology.exchanges.entrances() {
-            entrances.entry(&binding.destination).or_default().push(Some(key.text).filter(|_| !key.is_pattern));
+            entrances
+                .entry(&binding.destination)
+                .or_default()
+                .push(Some(key.text).filter(|_| !key.is_pattern));
         }
         let mut routes = Self { queues: queues.clone(), route_of: Vec::new(), targets: Vec::new() };
         // Twice, since a wait queue with no key of its own passes on those that its sources gave their messages.
@@ -79,12 +82,18 @@ impl<'a> Routes<'a> {
                     Some(key) => (vec![key.as_bytes()], false),
                     None if entrances.contains(&None) && !exchange.is_empty() => (Vec::new(), true),
                     None => {
-                        let own = entrances.iter().flatten().map(|key| key.as_bytes()).chain([queue.name.as_bytes()]);
+                        let own = entrances
+                            .iter()
+                            .flatten()
+                            .map(|key| key.as_bytes())
+                            .chain([queue.name.as_bytes()]);
                         (own.chain(inherited.get(&index).into_iter().flatten().copied()).collect(), false)
                     }
                 };
                 Some(*known.entry((exchange, keys, any_key)).or_insert_with_key(|(_, keys, _)| {
-                    targets.push(topology.reach(exchange, keys, any_key).into_iter().filter_map(position).collect());
+                    targets.push(
+                        topology.reach(exchange, keys, any_key).into_iter().filter_map(position).collect(),
+                    );
                     targets.len() - 1
                 }))
             };
@@ -94,7 +103,10 @@ impl<'a> Routes<'a> {
                 settings.dead_letter_exchange.is_some() && settings.dead_letter_key.is_none()
             };
             for ((_, keys, _), route) in known.iter().filter(|((_, keys, _), _)| !keys.is_empty()) {
-                targets[*route].iter().filter(passes_keys_on).for_each(|target| inherited.entry(*target).or_default().extend(keys));
+                targets[*route]
+                    .iter()
+                    .filter(passes_keys_on)
+                    .for_each(|target| inherited.entry(*target).or_default().extend(keys));
             }
             routes.targets = targets;
             if inherited.is_empty() {
@@ -135,7 +147,8 @@ impl<'a> Routes<'a> {
                     || (timed && dead_letters_too && other.settings.message_ttl.is_none())
                     || (named_dead[index] && returns_here))
         };
-        (named_wait && timed && self.targets(index).next().is_none()) || self.route_of[index].is_some_and(|route| may_be_work[route].iter().copied().any(is_work))
+        (named_wait && timed && self.targets(index).next().is_none())
+            || self.route_of[index].is_some_and(|route| may_be_work[route].iter().copied().any(is_work))
     }
 }
 
@@ -146,7 +159,11 @@ pub(crate) fn find(topology: &Topology) -> Vec<(Role, bool)> {
     let is_net = |name: &str| name.strip_prefix(OWN_PREFIX).is_some_and(|rest| rest.starts_with("net."));
     let named_dead: Vec<_> =
         routes.queues.iter().map(|queue| is_named_dead(&queue.name) || is_net(&queue.name)).collect();
-    let may_be_work: Vec<Vec<_>> = routes.targets.iter().map(|targets| targets.iter().copied().filter(|target| !named_dead[*target]).collect()).collect();
+    let may_be_work: Vec<Vec<_>> = routes
+        .targets
+        .iter()
+        .map(|targets| targets.iter().copied().filter(|target| !named_dead[*target]).collect())
+        .collect();
     let wait: Vec<_> = all().map(|index| routes.is_wait(index, &named_dead, &may_be_work)).collect();
 
     let mut sources = vec![Vec::new(); routes.targets.len()];

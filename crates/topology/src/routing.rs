@@ -84,15 +84,16 @@ impl Exchanges {
             }
         }
         for exchange in exchanges.values_mut().filter(|exchange| exchange.kind == Kind::Topic) {
- exchange.patterns = topic::Index::new(&exchange.others);
-}
+            exchange.patterns = topic::Index::new(&exchange.others);
+        }
         Self(exchanges)
     }
 
     /// Each binding to a queue, with the keys that it admits.
     pub(crate) fn entrances(&self) -> impl Iterator<Item = (&Binding, Key<'_>)> {
         let bindings = self.0.values().flat_map(|exchange| {
-            let exact = exchange.by_key.values().flatten().map(|binding| (binding, Key::exact(&binding.routing_key)));
+            let exact =
+                exchange.by_key.values().flatten().map(|binding| (binding, Key::exact(&binding.routing_key)));
             exact.chain(exchange.others.iter().map(|binding| {
                 let text = if exchange.kind == Kind::Topic { &binding.routing_key } else { "#" };
                 (binding, Key { text, is_pattern: true })
@@ -105,10 +106,17 @@ impl Exchanges {
     pub(crate) fn admits_some(&self, name: &str, pattern: &str) -> bool {
         let Some(exchange) = self.0.get(name) else { return false };
         let start = pattern.split(['*', '#']).next().unwrap_or_default().trim_end_matches('.').as_bytes();
-        let mut near = exchange.by_key.range(start.to_vec()..).map(|(key, _)| key).take_while(|key| key.starts_with(start));
+        let mut near = exchange
+            .by_key
+            .range(start.to_vec()..)
+            .map(|(key, _)| key)
+            .take_while(|key| key.starts_with(start));
         exchange.alternate.is_some()
             || near.any(|key| topic::matches(pattern, key))
-            || exchange.others.iter().any(|binding| exchange.kind != Kind::Topic || topic::overlap(&binding.routing_key, pattern))
+            || exchange
+                .others
+                .iter()
+                .any(|binding| exchange.kind != Kind::Topic || topic::overlap(&binding.routing_key, pattern))
     }
 }
 
@@ -136,7 +144,13 @@ impl Exchange {
         let alternate =
             spec.arguments.get("alternate-exchange").or_else(|| policy?.definition.get("alternate-exchange"));
         let alternate = alternate.and_then(Value::as_str).map(Into::into);
-        Self { kind, alternate, by_key: BTreeMap::new(), others: Vec::new(), patterns: topic::Index::default() }
+        Self {
+            kind,
+            alternate,
+            by_key: BTreeMap::new(),
+            others: Vec::new(),
+            patterns: topic::Index::default(),
+        }
     }
 
     fn matching(&self, probe: Probe<'_>) -> Vec<&Binding> {
@@ -150,7 +164,9 @@ impl Exchange {
                 let candidates = self.patterns.candidates(key).map(|at| &self.others[at]);
                 candidates.filter(|binding| topic::matches(&binding.routing_key, key))
             })),
-            Kind::Headers => found.extend(self.others.iter().filter(|binding| probe.headers.is_none_or(|headers| headers_match(&binding.arguments, headers)))),
+            Kind::Headers => found.extend(self.others.iter().filter(|binding| {
+                probe.headers.is_none_or(|headers| headers_match(&binding.arguments, headers))
+            })),
             _ => found.extend(&self.others),
         }
         found

@@ -81,7 +81,8 @@ impl<'a> Layers<'a> {
             Some("reject-publish-dlx") if !quorum => Overflow::RejectPublish,
             _ => Overflow::DropHead,
         };
-        let asks_at_least_once = quorum && self.argument_first("dead-letter-strategy") == Some("at-least-once");
+        let asks_at_least_once =
+            quorum && self.argument_first("dead-letter-strategy") == Some("at-least-once");
         let policy_expires = self.policies("expires").filter_map(Value::as_u64).min();
         let retry_delay =
             self.lowest("delayed-retry-min").filter(|delay| *delay > 0 && quorum && behaviour.delayed_retry);
@@ -99,7 +100,7 @@ impl<'a> Layers<'a> {
             dead_letter_exchange: self.argument_first("dead-letter-exchange").map(Into::into),
             dead_letter_key: self.argument_first("dead-letter-routing-key").map(Into::into),
             asks_at_least_once,
-at_least_once: asks_at_least_once && overflow == Overflow::RejectPublish,
+            at_least_once: asks_at_least_once && overflow == Overflow::RejectPublish,
             message_ttl: self.lowest("message-ttl"),
             expires: policy_expires
                 .filter(|_| quorum && behaviour.policy_expires_wins)

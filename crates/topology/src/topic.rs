@@ -27,7 +27,6 @@ pub(crate) fn matches(pattern: &str, key: &[u8]) -> bool {
     reached[words.len()]
 }
 
-
 /// Whether some key matches both patterns.
 pub(crate) fn overlap(one: &str, other: &str) -> bool {
     let [one, other] = [one, other].map(|pattern| pattern.split('.').collect::<Vec<_>>());
@@ -93,13 +92,20 @@ mod tests {
     fn two_patterns_overlap_if_and_only_if_a_key_matches_both() {
         let spelled = |words: &[&str], most: u32| {
             let spell = |(length, number): (u32, usize)| {
-                (0..length).map(|at| words[number / words.len().pow(at) % words.len()]).collect::<Vec<_>>().join(".")
+                (0..length)
+                    .map(|at| words[number / words.len().pow(at) % words.len()])
+                    .collect::<Vec<_>>()
+                    .join(".")
             };
-            (1..=most).flat_map(|length| (0..words.len().pow(length)).map(move |number| (length, number))).map(spell).collect::<Vec<_>>()
+            (1..=most)
+                .flat_map(|length| (0..words.len().pow(length)).map(move |number| (length, number)))
+                .map(spell)
+                .collect::<Vec<_>>()
         };
         let (patterns, keys) = (spelled(&["a", "b", "*", "#"], 3), spelled(&["a", "b"], 5));
         for (one, other) in patterns.iter().flat_map(|one| patterns.iter().map(move |other| (one, other))) {
-            let is_shared = keys.iter().any(|key| matches(one, key.as_bytes()) && matches(other, key.as_bytes()));
+            let is_shared =
+                keys.iter().any(|key| matches(one, key.as_bytes()) && matches(other, key.as_bytes()));
             assert_eq!(overlap(one, other), is_shared, "{one} and {other}");
         }
     }

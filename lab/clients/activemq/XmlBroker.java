@@ -8,7 +8,8 @@ public final class XmlBroker {
 
     public static void main(String[] arguments) {
         try {
-            var broker = BrokerFactory.createBroker(new URI("xbean:file:" + System.getProperty("xml") + "?validate=false"), false);
+            BrokerFactory.setStartDefault(false);
+            var broker = BrokerFactory.createBroker(new URI("xbean:file:" + System.getProperty("xml") + "?validate=false"));
             broker.setDataDirectoryFile(new File(arguments[0]));
             broker.getManagementContext().setCreateConnector(false);
             broker.addConnector(new URI("tcp://127.0.0.1:" + arguments[1]));

@@ -2,6 +2,7 @@
 
 mod activemq;
 mod broker;
+mod check;
 mod vault;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ use serde_json::json;
 pub(crate) struct Arguments {
     /// Which parts to run [default: all]
     parts: Vec<Part>,
-    /// Letters in each broker measurement; the vault's have a tenth and ten times as many
+    /// Letters in each broker measurement; the vault's have a tenth and ten times as many, and `check` a tenth as many queues
     #[arg(long, default_value_t = 100_000)]
     letters: u64,
     /// Each figure is the median of this many runs
@@ -33,6 +34,7 @@ enum Part {
     Ramp,
     Vault,
     Activemq,
+    Check,
 }
 
 struct Bench {
@@ -64,6 +66,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
     if is_wanted(Part::Activemq) {
         bench.activemq(arguments.letters)?;
+    }
+    if is_wanted(Part::Check) {
+        bench.check(arguments.letters as usize / 10)?;
     }
     if is_wanted(Part::Vault) {
         bench.queries(arguments.letters / 10, arguments.letters * 10)?;

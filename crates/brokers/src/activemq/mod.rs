@@ -21,7 +21,8 @@ use lazaret_topology::Role;
 use link::{Browse, Link};
 
 use crate::{
-    Broker, Change, Configuration, Tuner, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport, ReadPlan, Reader, Room,
+    Broker, Change, Configuration, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport,
+    ReadPlan, Reader, Room, Tuner,
 };
 
 const EXPIRY_WARNING: &str =

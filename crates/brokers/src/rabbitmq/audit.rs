@@ -40,11 +40,17 @@ impl Management {
             self.get(&paths[0][..2], &[("columns", CONSUMER_COLUMNS)]),
             self.get(&paths[1], &[("columns", "name,client_properties")]),
         )?;
-        let [consumers, connections] = [&consumers, &connections].map(|list| list.iter().filter_map(Value::as_array).flatten());
-        let libraries: HashMap<_, _> = connections.map(|connection| (text(&connection["name"]), &connection["client_properties"])).collect();
+        let [consumers, connections] =
+            [&consumers, &connections].map(|list| list.iter().filter_map(Value::as_array).flatten());
+        let libraries: HashMap<_, _> = connections
+            .map(|connection| (text(&connection["name"]), &connection["client_properties"]))
+            .collect();
         let consumer = |consumer: &Value| {
             let connection = text(&consumer["channel_details"]["connection_name"]);
-            let words = libraries.get(connection).into_iter().flat_map(|own| ["product", "platform", "connection_name"].map(|key| text(&own[key])));
+            let words = libraries
+                .get(connection)
+                .into_iter()
+                .flat_map(|own| ["product", "platform", "connection_name"].map(|key| text(&own[key])));
             let found = Consumer {
                 connection: connection.into(),
                 library: words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
@@ -59,7 +65,8 @@ impl Management {
 
     async fn audited_vhost(&self) -> Result<Vhost> {
         let ((definitions, statistics), consumers) = tokio::try_join!(self.definitions(), self.consumers())?;
-        let observed = statistics.into_iter().map(|(name, statistics)| (name, observed(&statistics))).collect();
+        let observed =
+            statistics.into_iter().map(|(name, statistics)| (name, observed(&statistics))).collect();
         let mut vhost = Vhost { name: self.vhost.clone(), definitions, observed };
         for (queue, consumer) in consumers {
             vhost.observed.entry(queue).or_default().consumers.push(consumer);
@@ -81,7 +88,9 @@ impl Rabbit {
         for name in others.iter().filter(|_| all_vhosts) {
             match (Management { vhost: (*name).into(), ..management.clone() }).audited_vhost().await {
                 Ok(vhost) => vhosts.push(vhost),
-                Err(error) if error.kind == ErrorKind::Refused || name.contains('/') => hidden.push((*name).into()),
+                Err(error) if error.kind == ErrorKind::Refused || name.contains('/') => {
+                    hidden.push((*name).into())
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -29,7 +29,8 @@ fn written(steps: &[Step]) -> impl DoubleEndedIterator<Item = (&str, &Policy, &O
 fn runs_as_configured(queue: &Queue, shown: &Statistics) -> bool {
     let Some(policy) = queue.policies.first() else { return false };
     shown.policy.as_ref() == Some(&policy.name)
-        && (queue.operator_policy.is_some() || shown.effective_policy_definition.as_object() == Some(&policy.definition))
+        && (queue.operator_policy.is_some()
+            || shown.effective_policy_definition.as_object() == Some(&policy.definition))
         && shown.reported_limit().is_none_or(|limit| limit == queue.settings.delivery_limit)
 }
 
@@ -38,7 +39,8 @@ impl Rabbit {
     async fn check_unexposed(&self, queues: &[String], with_statistics: bool) -> Result<()> {
         let snapshot = self.snapshot(super::FRESH_FOR).await?;
         for queue in queues.iter().filter_map(|name| snapshot.topology.queue(name)) {
-            self.check_empty(&queue.name, "undoing the fix", queue.role == Role::DeadLetter, with_statistics).await?;
+            self.check_empty(&queue.name, "undoing the fix", queue.role == Role::DeadLetter, with_statistics)
+                .await?;
         }
         Ok(())
     }
@@ -62,18 +64,32 @@ impl Tuner for Rabbit {
 
     async fn take_step(&self, step: &Step) -> Result<()> {
         match step {
-            Step::SetPolicy { policy, .. } => self.management.set_policy(&policy.name, Some(&json!(policy))).await,
-            Step::Declare { queue, arguments } => {
-                let (path, body) = (["queues", &self.management.vhost, queue], json!({ "durable": true, "arguments": arguments }));
-                let answer = self.management.request(Method::PUT, &path, &[], Some(&body)).await?;
-                answer.map(drop).ok_or_else(|| Error::refused(format!("the management API would not declare {queue}; declare it yourself")))
+            Step::SetPolicy { policy, .. } => {
+                self.management.set_policy(&policy.name, Some(&json!(policy))).await
             }
-            Step::Redeclare { queue, .. } => Err(Error::refused(format!("{queue} must be declared anew, which Lazaret leaves to you"))),
+            Step::Declare { queue, arguments } => {
+                let (path, body) = (
+                    ["queues", &self.management.vhost, queue],
+                    json!({ "durable": true, "arguments": arguments }),
+                );
+                let answer = self.management.request(Method::PUT, &path, &[], Some(&body)).await?;
+                answer.map(drop).ok_or_else(|| {
+                    Error::refused(format!(
+                        "the management API would not declare {queue}; declare it yourself"
+                    ))
+                })
+            }
+            Step::Redeclare { queue, .. } => {
+                Err(Error::refused(format!("{queue} must be declared anew, which Lazaret leaves to you")))
+            }
         }
     }
 
     async fn unconfirmed(&self, steps: &[Step]) -> Result<Vec<String>> {
-        let (mut waiting, deadline) = (written(steps).map(|(queue, ..)| queue).collect::<BTreeSet<_>>(), Instant::now() + CONFIRM_WITHIN);
+        let (mut waiting, deadline) = (
+            written(steps).map(|(queue, ..)| queue).collect::<BTreeSet<_>>(),
+            Instant::now() + CONFIRM_WITHIN,
+        );
         loop {
             let snapshot = self.snapshot(Duration::ZERO).await?;
             waiting.retain(|name| {
@@ -90,7 +106,8 @@ impl Tuner for Rabbit {
     async fn plan_undo(&self, steps: &[Step]) -> Result<Undoing> {
         self.check_rights()?;
         let (definitions, _) = self.management.definitions().await?;
-        let mut present: BTreeMap<_, _> = definitions.policies.iter().map(|policy| (&policy.name, Some(policy))).collect();
+        let mut present: BTreeMap<_, _> =
+            definitions.policies.iter().map(|policy| (&policy.name, Some(policy))).collect();
         let (mut undoing, snapshot) = (Undoing::default(), self.snapshot(Duration::ZERO).await?);
         for (queue, policy, replaces) in written(steps).rev() {
             let now = present.entry(&policy.name).or_default();
@@ -98,13 +115,23 @@ impl Tuner for Rabbit {
                 continue;
             }
             // A later layer holds a copy of this one's keys.
-            let is_later = |other: &&Policy| Layer::of(other, queue).is_some() && written(steps).all(|(_, own, _)| own.name != other.name);
-            let above = snapshot.topology.queue(queue).and_then(|queue| queue.policies.iter().take_while(|other| other.name != policy.name).find(is_later));
+            let is_later = |other: &&Policy| {
+                Layer::of(other, queue).is_some() && written(steps).all(|(_, own, _)| own.name != other.name)
+            };
+            let above = snapshot.topology.queue(queue).and_then(|queue| {
+                queue.policies.iter().take_while(|other| other.name != policy.name).find(is_later)
+            });
             if let Some(above) = above {
-                return Err(Error::refused(format!("policy {} has since been laid over {}; take that off first", above.name, policy.name)));
+                return Err(Error::refused(format!(
+                    "policy {} has since been laid over {}; take that off first",
+                    above.name, policy.name
+                )));
             }
             if *now != Some(policy) {
-                return Err(Error::refused(format!("policy {} has changed since the fix; undo that change first", policy.name)));
+                return Err(Error::refused(format!(
+                    "policy {} has changed since the fix; undo that change first",
+                    policy.name
+                )));
             }
             *now = replaces.as_ref();
             undoing.policies.push((policy.name.clone(), replaces.clone()));
@@ -115,7 +142,8 @@ impl Tuner for Rabbit {
     }
 
     async fn undo(&self, undoing: &Undoing) -> Result<()> {
-        super::protection::once_statistics_are_current(|| self.check_unexposed(&undoing.queues, true)).await?;
+        super::protection::once_statistics_are_current(|| self.check_unexposed(&undoing.queues, true))
+            .await?;
         for (name, policy) in &undoing.policies {
             self.management.set_policy(name, policy.as_ref().map(|policy| json!(policy)).as_ref()).await?;
         }

@@ -29,7 +29,8 @@ use management::{Management, Snapshot};
 pub(crate) use protection::Steps;
 
 use crate::{
-    Broker, Change, Configuration, Tuner, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport, ReadPlan, Reader, Room,
+    Broker, Change, Configuration, Courier, Demo, Errand, PeekRequest, Peeked, Purpose, QueueReport,
+    ReadPlan, Reader, Room, Tuner,
 };
 
 /// One command asks for the topology several times over, and a long job must still see changes.

@@ -33,7 +33,9 @@ struct Probe<'a> {
 pub(super) async fn measure(rabbit: &Rabbit, scratch: &str) -> Result<Probed> {
     let topology = &rabbit.snapshot(FRESH_FOR).await?.topology;
     if topology.settings_of_new(&format!("{scratch}.work"), QueueKind::Quorum).delivery_limit == Some(0) {
-        return Err(Error::refused("a policy would give the scratch queues a delivery limit of 0; probe in another vhost"));
+        return Err(Error::refused(
+            "a policy would give the scratch queues a delivery limit of 0; probe in another vhost",
+        ));
     }
     let mut connection = rabbit.link.open("probe").await?;
     let channel = connection.open_channel().await.map_err(rabbit.link.explain())?;
@@ -59,9 +61,13 @@ impl Probe<'_> {
     async fn declare(&mut self) -> Result<()> {
         for (queue, next) in QUEUES {
             let (name, mut arguments) = (self.name(queue), TableBuilder::default());
-            arguments.text("x-queue-type", "quorum").int("x-delivery-limit", LIMIT as i64).int("x-expires", EXPIRES_MS);
+            arguments
+                .text("x-queue-type", "quorum")
+                .int("x-delivery-limit", LIMIT as i64)
+                .int("x-expires", EXPIRES_MS);
             arguments.text("x-dead-letter-exchange", "").text("x-dead-letter-routing-key", self.name(next));
-            let declare = Request::DeclareQueue { name: &name, exclusive: false, arguments: arguments.as_table() };
+            let declare =
+                Request::DeclareQueue { name: &name, exclusive: false, arguments: arguments.as_table() };
             self.connection.call(self.channel, declare).await.map_err(self.rabbit.link.explain())?;
         }
         Ok(())
@@ -73,19 +79,25 @@ impl Probe<'_> {
         while Instant::now() < deadline {
             for (queue, _) in QUEUES {
                 let name = self.name(queue);
-                if let Some(delivery) = self.connection.get(self.channel, &name).await.map_err(self.rabbit.link.explain())? {
+                if let Some(delivery) =
+                    self.connection.get(self.channel, &name).await.map_err(self.rabbit.link.explain())?
+                {
                     return Ok((queue, delivery));
                 }
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        Err(Error::unavailable("the probe's message did not come back; a policy or an alarm may be in the way, so try another vhost"))
+        Err(Error::unavailable(
+            "the probe's message did not come back; a policy or an alarm may be in the way, so try another vhost",
+        ))
     }
 
     async fn give_back(&mut self, tag: u64, way: Return) -> Result<()> {
         let given = async {
             match way {
-                Return::Nack => self.connection.send(self.channel, Request::Nack { tag, multiple: false, requeue: true }),
+                Return::Nack => {
+                    self.connection.send(self.channel, Request::Nack { tag, multiple: false, requeue: true })
+                }
                 Return::Reject => self.connection.send(self.channel, Request::Reject { tag, requeue: true }),
                 Return::Close => {
                     self.connection.close_channel(self.channel).await?;
@@ -98,7 +110,12 @@ impl Probe<'_> {
 
     /// Returns a new message more often than the limit allows, and gives it as it is then held.
     async fn fail(&mut self, way: Return) -> Result<(&'static str, Delivery)> {
-        let content = Content { exchange: "".into(), routing_key: self.name("work").into(), properties: vec![0, 0].into(), body: "probe".into() };
+        let content = Content {
+            exchange: "".into(),
+            routing_key: self.name("work").into(),
+            properties: vec![0, 0].into(),
+            body: "probe".into(),
+        };
         self.connection.publish(self.channel, &content).map_err(self.rabbit.link.explain())?;
         let mut found = self.find().await?;
         for _ in 0..LIMIT * 3 {
@@ -113,10 +130,15 @@ impl Probe<'_> {
 
     /// Acknowledges the message, and says whether it has left `start` by the delivery limit.
     fn has_passed_limit(&mut self, start: &str, (queue, delivery): (&str, Delivery)) -> Result<bool> {
-        self.connection.send(self.channel, Request::Ack { tag: delivery.tag, multiple: false }).map_err(self.rabbit.link.explain())?;
+        self.connection
+            .send(self.channel, Request::Ack { tag: delivery.tag, multiple: false })
+            .map_err(self.rabbit.link.explain())?;
         let message = Message::from(delivery.content);
         match death::deaths(&message.view()).find(|death| death.reason != "delivery_limit") {
-            Some(death) => Err(Error::unavailable(format!("a policy ended the probe's message as {}; probe in another vhost", death.reason))),
+            Some(death) => Err(Error::unavailable(format!(
+                "a policy ended the probe's message as {}; probe in another vhost",
+                death.reason
+            ))),
             None => Ok(queue != start),
         }
     }
@@ -129,7 +151,9 @@ impl Probe<'_> {
     /// A look in the management UI is a get and a nack.
     async fn peek_drops(&mut self, fatal: Return) -> Result<bool> {
         let ("dead", delivery) = self.fail(fatal).await? else {
-            return Err(Error::unavailable("no kind of return reaches the delivery limit on this broker, so the probe cannot make a dead letter"));
+            return Err(Error::unavailable(
+                "no kind of return reaches the delivery limit on this broker, so the probe cannot make a dead letter",
+            ));
         };
         self.give_back(delivery.tag, Return::Nack).await?;
         let found = self.find().await?;

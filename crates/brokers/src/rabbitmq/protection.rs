@@ -35,7 +35,9 @@ impl Steps {
 }
 
 /// A busy broker skips reports, and then still shows what has just been taken out. So a refusal gets more tries.
-pub(super) async fn once_statistics_are_current<F: Future<Output = Result<()>>>(check: impl Fn() -> F) -> Result<()> {
+pub(super) async fn once_statistics_are_current<F: Future<Output = Result<()>>>(
+    check: impl Fn() -> F,
+) -> Result<()> {
     let deadline = Instant::now() + CONFIRM_WITHIN;
     tokio::time::sleep(STATISTICS_LAG).await;
     loop {
@@ -106,8 +108,9 @@ impl<'a> Protector<'a> {
     }
 
     fn change(&self, what: String, policy: Policy, net: Option<String>) -> Change {
-        let kept =
-            Layer::Protect.below(self.queue).map(|kept| format!(", with the other keys of policy {}", kept.name));
+        let kept = Layer::Protect
+            .below(self.queue)
+            .map(|kept| format!(", with the other keys of policy {}", kept.name));
         let summary = format!(
             "{what}, by policy {} for this queue alone{}. It stays until `lazaret unprotect`",
             policy.name,
@@ -324,7 +327,13 @@ impl Rabbit {
     }
 
     /// A passive declare counts only ready messages. Those that are held show in the statistics, which lag.
-    pub(super) async fn check_empty(&self, name: &str, change: &str, without_consumers: bool, with_statistics: bool) -> Result<()> {
+    pub(super) async fn check_empty(
+        &self,
+        name: &str,
+        change: &str,
+        without_consumers: bool,
+        with_statistics: bool,
+    ) -> Result<()> {
         for queue in [name, &own_name("net", name)] {
             let (ready, consumers) = self.link.inspect(queue).await?.counts().unwrap_or_default();
             let statistics = if with_statistics {
@@ -339,9 +348,7 @@ impl Rabbit {
                 } else {
                     "has a consumer, which may hold messages".into()
                 };
-                let message = format!(
-                    "{queue} {what}, and {change} could destroy them. Empty it first"
-                );
+                let message = format!("{queue} {what}, and {change} could destroy them. Empty it first");
                 let cure = without_consumers.then(|| format!("lazaret capture {}", shell_word(name)));
                 return Err(Error::refused(message).with_cure(cure.into_iter().collect()));
             }

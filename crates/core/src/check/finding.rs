@@ -94,7 +94,9 @@ impl Acceptance {
     pub fn validate(&self) -> Result<()> {
         find_rule(&self.rule)?;
         match self.reason.trim().is_empty() {
-            true => Err(Error::input(format!("the accepted {} finding has an empty reason; say why", self.rule))),
+            true => {
+                Err(Error::input(format!("the accepted {} finding has an empty reason; say why", self.rule)))
+            }
             false => Ok(()),
         }
     }
@@ -149,7 +151,8 @@ impl Report {
         let old: HashSet<_> = before.findings.iter().map(Finding::identity).collect();
         let subject = |finding: &Finding| (finding.rule, finding.vhost.clone(), finding.queue.clone());
         let remaining: HashSet<_> = self.findings.iter().map(subject).collect();
-        self.ended = before.findings.into_iter().filter(|finding| !remaining.contains(&subject(finding))).collect();
+        self.ended =
+            before.findings.into_iter().filter(|finding| !remaining.contains(&subject(finding))).collect();
         self.findings.retain(|finding| !old.contains(&finding.identity()));
         self
     }
@@ -158,7 +161,9 @@ impl Report {
     pub fn settle(mut self, acceptances: &[Acceptance]) -> Self {
         for finding in std::mem::take(&mut self.findings) {
             match acceptances.iter().find(|acceptance| acceptance.covers(&finding)) {
-                Some(acceptance) => self.accepted.push(Accepted { finding, reason: acceptance.reason.clone() }),
+                Some(acceptance) => {
+                    self.accepted.push(Accepted { finding, reason: acceptance.reason.clone() })
+                }
                 None => self.findings.push(finding),
             }
         }

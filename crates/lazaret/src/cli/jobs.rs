@@ -67,7 +67,9 @@ fn outcome(job: &Job) -> Vec<String> {
                 kind,
             )
         }
-        None if job.kind == fix::KIND => vec![format!("{}.", fix::Report::deserialize(&job.report).unwrap_or_default().outcome())],
+        None if job.kind == fix::KIND => {
+            vec![format!("{}.", fix::Report::deserialize(&job.report).unwrap_or_default().outcome())]
+        }
         None => vec![format!(
             "{} captured.",
             lazaret_core::text::counted(job.report["captured"].as_u64().unwrap_or(0), "letter")
@@ -154,7 +156,9 @@ async fn resume(session: &Session, context: &Context, id: JobId) -> Result<Statu
     let damaged = |cause| Error::unavailable(format!("the plan of job {id} cannot be read: {cause}"));
     match sending_kind(&job) {
         _ if job.state == JobState::Running => Err(lazaret_vault::Error::JobTaken(id).into()),
-        None if job.kind == fix::KIND => Err(Error::refused("run `lazaret check --fix` again, which does what is left")),
+        None if job.kind == fix::KIND => {
+            Err(Error::refused("run `lazaret check --fix` again, which does what is left"))
+        }
         Some(Kind::Copy) => Err(Error::refused(
             "a copy leaves no trace on its letters, so it cannot be resumed; start it again",
         )),

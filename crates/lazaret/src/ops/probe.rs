@@ -16,7 +16,9 @@ pub struct Report {
 }
 
 pub fn tuner(broker: &dyn Broker) -> Result<&dyn Tuner> {
-    broker.tuner().ok_or_else(|| Error::input("`probe` needs a RabbitMQ; on ActiveMQ it is the client that counts deliveries"))
+    broker.tuner().ok_or_else(|| {
+        Error::input("`probe` needs a RabbitMQ; on ActiveMQ it is the client that counts deliveries")
+    })
 }
 
 pub async fn probe(context: &Context, broker: &dyn Broker, stop: &Stop) -> Result<Report> {

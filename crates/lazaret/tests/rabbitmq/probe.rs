@@ -53,7 +53,8 @@ fn ctrl_c_removes_its_queues() {
     let probe = shop.cli.spawn(&format!("probe --yes {stalling}"));
     wait_until("it is at work", || is_stuck.load(Ordering::Relaxed));
     let queues = shop.api("GET", "queues", &[], Value::Null);
-    let expiring = queues.as_array().unwrap().iter().filter(|queue| queue["arguments"]["x-expires"] == 60_000);
+    let expiring =
+        queues.as_array().unwrap().iter().filter(|queue| queue["arguments"]["x-expires"] == 60_000);
     assert_eq!(expiring.count(), 3, "so that they go even after kill -9");
     probe.interrupt().exits(3).says("stopped");
     assert_eq!(shop.names("queues"), ["dlq", "orders"]);

@@ -182,8 +182,14 @@ impl Cli {
     pub(crate) fn hazards(&self, options: &str) -> Vec<String> {
         let ran = self.run(&format!("check {options} --json"));
         let findings = ran.json()["findings"].take();
-        let serious = findings.as_array().unwrap_or_else(|| panic!("{ran:?}")).iter().filter(|finding| finding["severity"] != "advice");
-        let mut found: Vec<_> = serious.map(|finding| ["rule", "queue"].map(|field| finding[field].as_str().unwrap()).join(" ")).collect();
+        let serious = findings
+            .as_array()
+            .unwrap_or_else(|| panic!("{ran:?}"))
+            .iter()
+            .filter(|finding| finding["severity"] != "advice");
+        let mut found: Vec<_> = serious
+            .map(|finding| ["rule", "queue"].map(|field| finding[field].as_str().unwrap()).join(" "))
+            .collect();
         found.sort();
         ran.exits(i32::from(!found.is_empty()));
         found
@@ -201,7 +207,10 @@ impl Cli {
     pub(crate) fn patch(&self, options: &str) {
         self.run(&format!("check {options} --fix > fixes.patch")).exits(1);
         let mut git = Command::new("git");
-        Ran::from(git.args(["apply", "-p0", "fixes.patch"]).current_dir(self.folder.path()).output().unwrap()).exits(0);
+        Ran::from(
+            git.args(["apply", "-p0", "fixes.patch"]).current_dir(self.folder.path()).output().unwrap(),
+        )
+        .exits(0);
     }
 
     /// One term of the reconciliation, which must add up. 0 while there is no vault.

@@ -32,12 +32,20 @@ fn gateway(version: &str) -> Value {
 
 #[test]
 fn the_version_decides_and_an_upgrade_shows_only_what_it_changes() {
-    let (cli, both) = (with_file(gateway("3.13.7")), ["dlq-delivery-limit work.dlq", "limit-without-dead-letter lone"]);
+    let (cli, both) =
+        (with_file(gateway("3.13.7")), ["dlq-delivery-limit work.dlq", "limit-without-dead-letter lone"]);
     assert_eq!(cli.hazards("defs.json"), NONE);
-    assert_eq!([cli.hazards("defs.json --broker-version 4.1"), cli.hazards("defs.json --upgrade-to 4.0")], [both; 2]);
+    assert_eq!(
+        [cli.hazards("defs.json --broker-version 4.1"), cli.hazards("defs.json --upgrade-to 4.0")],
+        [both; 2]
+    );
     assert_eq!(cli.hazards("defs.json --broker-version 4.2 --upgrade-to 4.3"), both[..1]);
     assert_eq!(cli.hazards("defs.json --broker-version 4.1 --upgrade-to 4.2"), NONE);
-    cli.run("check defs.json --upgrade-to 4.3").says("first look").says("1000000").never_says(":-1").says("The upgrade ends unbounded-retries on work");
+    cli.run("check defs.json --upgrade-to 4.3")
+        .says("first look")
+        .says("1000000")
+        .never_says(":-1")
+        .says("The upgrade ends unbounded-retries on work");
     cli.run("check defs.json --broker-version 4.3").says(r#"{"delivery-limit":-1}"#).says("(defs.json:12)");
     cli.run("check defs.json --upgrade-to 3.12").exits(2).says("older");
     cli.run("check defs.json --broker-version new").exits(2).says("such as 4.3");
@@ -55,15 +63,25 @@ fn files_as_people_save_them_give_the_same_findings_and_a_patch_that_applies() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         gateway("4.3.0").to_string(),
         clean.replace("  ", "\t"),
-        per_vhost.to_string().replace(r#""x-queue-type":"quorum","#, "").replace(r#""x-queue-type":"quorum""#, ""),
+        per_vhost
+            .to_string()
+            .replace(r#""x-queue-type":"quorum","#, "")
+            .replace(r#""x-queue-type":"quorum""#, ""),
     ];
     for text in saved {
         cli.write("defs.json", &text);
-        assert_eq!(cli.hazards("defs.json"), ["dlq-delivery-limit work.dlq", "limit-without-dead-letter lone"], "{text}");
+        assert_eq!(
+            cli.hazards("defs.json"),
+            ["dlq-delivery-limit work.dlq", "limit-without-dead-letter lone"],
+            "{text}"
+        );
         cli.patch("defs.json");
         assert_eq!(cli.hazards("defs.json"), NONE, "{text}");
     }
-    cli.write("defs.json", [0xff, 0xfe].into_iter().chain(clean.encode_utf16().flat_map(u16::to_le_bytes)).collect::<Vec<_>>());
+    cli.write(
+        "defs.json",
+        [0xff, 0xfe].into_iter().chain(clean.encode_utf16().flat_map(u16::to_le_bytes)).collect::<Vec<_>>(),
+    );
     assert_eq!(cli.hazards("defs.json").len(), 2);
 }
 
@@ -124,8 +142,13 @@ fn routes_are_followed_with_the_keys_that_messages_bear() {
             bind("dlx", "order.paid", "dlq"), bind("topic-dlx", "user.#", "dlq"),
         ],
     }));
-    assert_eq!(cli.hazards("defs.json"), ["dead-letter-cycle ping", "dead-letter-unroutable never", "dead-letter-unroutable unbound.wait"]);
-    cli.run("check defs.json").says("its own key or headers (partly)").says("comes back through pause for ever");
+    assert_eq!(
+        cli.hazards("defs.json"),
+        ["dead-letter-cycle ping", "dead-letter-unroutable never", "dead-letter-unroutable unbound.wait"]
+    );
+    cli.run("check defs.json")
+        .says("its own key or headers (partly)")
+        .says("comes back through pause for ever");
 }
 
 #[test]
@@ -148,8 +171,11 @@ fn advice_names_what_a_setting_does_not_do() {
         ],
     }));
     let expected = [
-        ("ambiguous-policies", json!(["tied"])), ("shadowed-policy", json!(["pinned"])), ("endless-delayed-retry", json!(["delayed"])),
-        ("at-most-once-dead-lettering", json!(["delayed", "pinned"])), ("unbounded-retries", json!(["tied"])),
+        ("ambiguous-policies", json!(["tied"])),
+        ("shadowed-policy", json!(["pinned"])),
+        ("endless-delayed-retry", json!(["delayed"])),
+        ("at-most-once-dead-lettering", json!(["delayed", "pinned"])),
+        ("unbounded-retries", json!(["tied"])),
     ];
     for (rule, queues) in expected {
         assert_eq!(column(&cli.findings("defs.json", rule), "queue"), queues, "{rule}");
@@ -159,14 +185,23 @@ fn advice_names_what_a_setting_does_not_do() {
 
 #[test]
 fn a_pipeline_gets_sarif_and_accepts_findings_with_a_reason() {
-    let accept = |fields: &str| with_file(gateway("4.3.0")).with_config(&format!("[[check.accept]]\n{fields}"));
+    let accept =
+        |fields: &str| with_file(gateway("4.3.0")).with_config(&format!("[[check.accept]]\n{fields}"));
     let cli = accept("rule = 'dlq-delivery-limit'\nqueue = 'work.dlq'\nreason = 'nobody looks'");
     assert_eq!(cli.hazards("defs.json"), ["limit-without-dead-letter lone"]);
-    cli.run("check defs.json --fix").says("Accepted: dlq-delivery-limit on work.dlq (nobody looks)").never_says("fix-limit");
+    cli.run("check defs.json --fix")
+        .says("Accepted: dlq-delivery-limit on work.dlq (nobody looks)")
+        .never_says("fix-limit");
     let run = cli.run("check defs.json --sarif").exits(1).json()["runs"][0].take();
     let (first, last) = (&run["results"][0], run["results"].as_array().unwrap().last().unwrap());
-    assert_eq!([&first["ruleId"], &first["level"], &last["suppressions"][0]["justification"]], ["limit-without-dead-letter", "error", "nobody looks"]);
-    assert_eq!(first["locations"][0]["physicalLocation"], json!({ "artifactLocation": { "uri": "defs.json" }, "region": { "startLine": 18 } }));
+    assert_eq!(
+        [&first["ruleId"], &first["level"], &last["suppressions"][0]["justification"]],
+        ["limit-without-dead-letter", "error", "nobody looks"]
+    );
+    assert_eq!(
+        first["locations"][0]["physicalLocation"],
+        json!({ "artifactLocation": { "uri": "defs.json" }, "region": { "startLine": 18 } })
+    );
     accept("rule = 'dlq-limit'\nreason = 'x'").run("check defs.json").exits(2).says("no rule dlq-limit");
     accept("rule = 'dlq-discards'\nreason = ' '").run("check defs.json").exits(2).says("say why");
     accept("rule = 'dlq-discards'").run("check defs.json").exits(2).says("reason");
@@ -174,7 +209,9 @@ fn a_pipeline_gets_sarif_and_accepts_findings_with_a_reason() {
 
 #[test]
 fn names_stay_text_in_the_terminal_and_in_commands() {
-    let cli = with_file(json!({ "queues": [queue("it's $(x)\u{1b}[2J.dlq", json!({ "x-queue-type": "quorum" }))] }));
+    let cli = with_file(
+        json!({ "queues": [queue("it's $(x)\u{1b}[2J.dlq", json!({ "x-queue-type": "quorum" }))] }),
+    );
     cli.run("check defs.json").exits(1).never_says("\u{1b}").says(r"'^it\x27s \$\(x\)\x1b\[2J\.dlq$'");
 }
 
@@ -206,10 +243,17 @@ const POLICIES: &str = r#"<beans xmlns:amq="http://activemq.apache.org/schema/co
 fn plain_beans_prefixes_and_imports_are_read_and_patched() {
     let cli = Cli::new();
     cli.write("broker.xml", format!("\u{feff}{}", BEANS.replace('\n', "\r\n")));
-    cli.run("check broker.xml").says("no file that was read defines policies").says("not found hold (parts/policies.xml)").never_says("shared-dlq");
+    cli.run("check broker.xml")
+        .says("no file that was read defines policies")
+        .says("not found hold (parts/policies.xml)")
+        .never_says("shared-dlq");
     std::fs::create_dir(cli.path("parts")).unwrap();
     cli.write("parts/policies.xml", POLICIES);
-    cli.run("check broker.xml").says("a.>  (parts/policies.xml:4)").says(">  (broker.xml:4)").says("gets 22 attempts").never_says("non-persistent-dropped");
+    cli.run("check broker.xml")
+        .says("a.>  (parts/policies.xml:4)")
+        .says(">  (broker.xml:4)")
+        .says("gets 22 attempts")
+        .never_says("non-persistent-dropped");
     for (options, rule, count) in [
         ("", "expired-dropped", 1),
         ("", "large-prefetch", 1),
@@ -223,6 +267,10 @@ fn plain_beans_prefixes_and_imports_are_read_and_patched() {
         assert_eq!(cli.findings(&format!("broker.xml {options}"), rule).len(), count, "{rule} {options}");
     }
     cli.patch("broker.xml");
-    assert_eq!(cli.hazards("broker.xml"), ["redelivery-plugin-cannot-start >"], "a plain bean gets no new property");
+    assert_eq!(
+        cli.hazards("broker.xml"),
+        ["redelivery-plugin-cannot-start >"],
+        "a plain bean gets no new property"
+    );
     assert!(cli.read("parts/policies.xml").contains("<amq:individualDeadLetterStrategy queuePrefix"));
 }

@@ -64,7 +64,8 @@ pub(super) fn parse(source: &SourceFile) -> Result<Document<'_>> {
     // The parser below calls itself for each level.
     let (mut events, mut depth) = (quick_xml::Reader::from_str(&source.text), 0_usize);
     while let Some(event) = events.read_event().ok().filter(|event| *event != Event::Eof) {
-        depth = (depth + usize::from(matches!(event, Event::Start(_)))).saturating_sub(matches!(event, Event::End(_)).into());
+        depth = (depth + usize::from(matches!(event, Event::Start(_))))
+            .saturating_sub(matches!(event, Event::End(_)).into());
         if depth > DEEPEST {
             let line = source.place(events.buffer_position() as usize).line;
             return Err(source.broken(line, format!("its elements are nested more than {DEEPEST} deep")));
@@ -72,8 +73,10 @@ pub(super) fn parse(source: &SourceFile) -> Result<Document<'_>> {
     }
     let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
     Document::parse_with_options(&source.text, options).map_err(|error| {
-        let is_cut = matches!(error, roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream);
-        let line = if is_cut { source.place(source.text.trim_end().len()).line } else { error.pos().row as usize };
+        let is_cut =
+            matches!(error, roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream);
+        let line =
+            if is_cut { source.place(source.text.trim_end().len()).line } else { error.pos().row as usize };
         source.broken(line, format!("it is not well-formed XML: {error}"))
     })
 }
@@ -108,7 +111,8 @@ impl<'a> Bean<'a> {
 
     /// Whether its class is not ActiveMQ's own.
     pub(super) fn is_foreign(self) -> bool {
-        self.is_plain() && !self.node.attribute("class").is_some_and(|class| class.starts_with("org.apache.activemq."))
+        self.is_plain()
+            && !self.node.attribute("class").is_some_and(|class| class.starts_with("org.apache.activemq."))
     }
 
     /// Whether it only wraps a bean, as in `<connectionFactory><connectionFactory .../></connectionFactory>`.
@@ -147,7 +151,12 @@ impl<'a> Bean<'a> {
         };
         attribute(self, name).or_else(|| {
             let holder = self.holders(name).next()?;
-            let text = || holder.node.descendants().find(|node| node.is_text() && node.text().is_some_and(|text| !text.trim().is_empty()));
+            let text = || {
+                holder
+                    .node
+                    .descendants()
+                    .find(|node| node.is_text() && node.text().is_some_and(|text| !text.trim().is_empty()))
+            };
             attribute(holder, "value").or_else(|| text().and_then(|text| Some((text.text()?, text.range()))))
         })
     }
@@ -162,13 +171,24 @@ pub(super) struct Beans<'a> {
 
 impl<'a> Beans<'a> {
     pub(super) fn new(files: &'a [(&'a SourceFile, Document<'a>)], placeholders: &'a Placeholders) -> Self {
-        let elements = files.iter().flat_map(|(source, document)| document.descendants().filter(Node::is_element).map(|node| Bean { node, source }));
+        let elements = files.iter().flat_map(|(source, document)| {
+            document.descendants().filter(Node::is_element).map(|node| Bean { node, source })
+        });
         let all: Vec<_> = elements.collect();
         let names = |bean: &Bean<'a>| {
             let (bean, names) = (*bean, bean.node.attribute("name").filter(|_| bean.is_plain()));
-            names.into_iter().flat_map(|names| names.split([',', ';', ' '])).chain(bean.node.attribute("id")).map(move |name| (name, bean))
+            names
+                .into_iter()
+                .flat_map(|names| names.split([',', ';', ' ']))
+                .chain(bean.node.attribute("id"))
+                .map(move |name| (name, bean))
         };
-        Self { by_name: all.iter().flat_map(names).collect(), all, placeholders, unjudged: RefCell::default() }
+        Self {
+            by_name: all.iter().flat_map(names).collect(),
+            all,
+            placeholders,
+            unjudged: RefCell::default(),
+        }
     }
 
     pub(super) fn cannot_judge(&self, bean: Bean<'_>, what: &str) {
@@ -177,17 +197,20 @@ impl<'a> Beans<'a> {
 
     /// The bean and those that it inherits properties from.
     fn lineage(&self, bean: Bean<'a>) -> impl Iterator<Item = Bean<'a>> {
-        std::iter::successors(Some(bean), |bean| self.by_name.get(bean.node.attribute("parent")?).copied()).take(DEEPEST)
+        std::iter::successors(Some(bean), |bean| self.by_name.get(bean.node.attribute("parent")?).copied())
+            .take(DEEPEST)
     }
 
     /// The beans that `bean` holds or refers to as its property `name`. `None` if one of them is in no file that was read.
     pub(super) fn parts(&self, bean: Bean<'a>, name: &str) -> Option<Vec<Bean<'a>>> {
         let (mut parts, mut references, mut pending) = (Vec::new(), Vec::new(), Vec::new());
         for bean in self.lineage(bean) {
-            references.extend(bean.node.attributes().filter_map(|attribute| match attribute.name().strip_prefix(name)? {
-                "-ref" => Some(attribute.value()),
-                "" => Some(attribute.value().trim_start_matches('#')),
-                _ => None,
+            references.extend(bean.node.attributes().filter_map(|attribute| {
+                match attribute.name().strip_prefix(name)? {
+                    "-ref" => Some(attribute.value()),
+                    "" => Some(attribute.value().trim_start_matches('#')),
+                    _ => None,
+                }
             }));
             pending.extend(bean.holders(name));
             if !references.is_empty() || !pending.is_empty() {
@@ -201,7 +224,9 @@ impl<'a> Beans<'a> {
                 references.extend(holder.node.attribute("ref"));
                 found.extend(holder.children());
             }
-            for reference in std::mem::take(&mut references).into_iter().filter(|reference| seen.insert(*reference)) {
+            for reference in
+                std::mem::take(&mut references).into_iter().filter(|reference| seen.insert(*reference))
+            {
                 let target = self.by_name.get(&*self.placeholders.fill(reference));
                 if target.is_none() {
                     self.cannot_judge(bean, &format!("{name}, as no file that was read defines {reference}"));
@@ -228,11 +253,23 @@ impl<'a> Beans<'a> {
 
     /// With its placeholders filled as far as they can be.
     pub(super) fn text(&self, bean: Bean<'a>, name: &str) -> Option<String> {
-        self.lineage(bean).find_map(|bean| bean.text(name)).map(|(text, _)| self.placeholders.fill(text.trim()))
+        self.lineage(bean)
+            .find_map(|bean| bean.text(name))
+            .map(|(text, _)| self.placeholders.fill(text.trim()))
     }
 
-    fn setting<T>(&self, bean: Option<Bean<'a>>, place: &Place, name: &str, default: T, parse: fn(&str) -> Option<T>) -> Result<Setting<T>> {
-        let stated = bean.into_iter().flat_map(|bean| self.lineage(bean)).find_map(|bean| Some((bean, bean.text(name)?)));
+    fn setting<T>(
+        &self,
+        bean: Option<Bean<'a>>,
+        place: &Place,
+        name: &str,
+        default: T,
+        parse: fn(&str) -> Option<T>,
+    ) -> Result<Setting<T>> {
+        let stated = bean
+            .into_iter()
+            .flat_map(|bean| self.lineage(bean))
+            .find_map(|bean| Some((bean, bean.text(name)?)));
         let Some((bean, (text, range))) = stated else {
             let slot = bean.filter(|bean| !bean.is_plain()).map(|bean| {
                 let at = bean.node.range().start + 1 + bean.prefix().len() + bean.kind().len();
@@ -244,15 +281,26 @@ impl<'a> Beans<'a> {
         let (text, place) = (self.placeholders.fill(text.trim()), bean.source.place(range.start));
         let value = parse(&text.to_ascii_lowercase());
         if Placeholders::is_open(&text) {
-            self.unjudged.borrow_mut().insert(format!("{name}, which is {text}; give a placeholder's value with --set NAME=VALUE ({place})"));
+            self.unjudged.borrow_mut().insert(format!(
+                "{name}, which is {text}; give a placeholder's value with --set NAME=VALUE ({place})"
+            ));
         } else if value.is_none() {
-            return Err(Error::input(format!("{}, line {}: {name} cannot be {text:?}; the broker would not start", place.file, place.line)));
+            return Err(Error::input(format!(
+                "{}, line {}: {name} cannot be {text:?}; the broker would not start",
+                place.file, place.line
+            )));
         }
         Ok(Setting { value, place, slot: Some((range, String::new(), "")) })
     }
 
     /// Without a `bean`, the default, which is then said to stand at `place`.
-    pub(super) fn flag(&self, bean: Option<Bean<'a>>, place: &Place, name: &str, default: bool) -> Result<Setting<bool>> {
+    pub(super) fn flag(
+        &self,
+        bean: Option<Bean<'a>>,
+        place: &Place,
+        name: &str,
+        default: bool,
+    ) -> Result<Setting<bool>> {
         self.setting(bean, place, name, default, |text| match text {
             "true" | "on" | "yes" | "1" => Some(true),
             "false" | "off" | "no" | "0" => Some(false),
@@ -260,7 +308,13 @@ impl<'a> Beans<'a> {
         })
     }
 
-    pub(super) fn number(&self, bean: Option<Bean<'a>>, place: &Place, name: &str, default: i64) -> Result<Setting<i64>> {
+    pub(super) fn number(
+        &self,
+        bean: Option<Bean<'a>>,
+        place: &Place,
+        name: &str,
+        default: i64,
+    ) -> Result<Setting<i64>> {
         self.setting(bean, place, name, default, |text| text.parse().ok())
     }
 }

@@ -89,7 +89,10 @@ impl Entry {
 impl Config {
     /// The broker takes one entry whole: the narrowest that matches.
     pub(in crate::check) fn entry_for(&self, destination: &Destination) -> Option<&Entry> {
-        let is_wider = |one: &Entry, other: &Entry| match (one.destination.covers(&other.destination), other.destination.covers(&one.destination)) {
+        let is_wider = |one: &Entry, other: &Entry| match (
+            one.destination.covers(&other.destination),
+            other.destination.covers(&one.destination),
+        ) {
             (true, false) => Ordering::Greater,
             (false, true) => Ordering::Less,
             _ => one.destination.name.cmp(&other.destination.name),

@@ -6,8 +6,8 @@ mod read;
 
 use std::collections::BTreeSet;
 
-pub(super) use beans::{Element, Setting};
 pub use beans::imports;
+pub(super) use beans::{Element, Setting};
 pub(super) use destinations::{Destination, Entry, Keeping, Strategy};
 pub use read::read;
 
@@ -34,8 +34,17 @@ pub struct Site {
 }
 
 impl Site {
-    pub(super) fn finding(&self, severity: Severity, message: impl Into<String>, fix: impl Into<String>) -> Finding {
-        Finding { queue: self.queue.clone(), place: self.place.clone(), ..Finding::new(severity, message, fix) }
+    pub(super) fn finding(
+        &self,
+        severity: Severity,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Finding {
+        Finding {
+            queue: self.queue.clone(),
+            place: self.place.clone(),
+            ..Finding::new(severity, message, fix)
+        }
     }
 }
 
@@ -131,17 +140,27 @@ impl Setup {
     pub fn add_client_url(&mut self, url: &str, place: Option<Place>) {
         let site = Site { queue: ">".into(), place };
         let options = || url.split(['?', '&', ')', ',']).filter_map(|option| option.split_once('='));
-        let policy = options().filter_map(|(name, value)| Some((name.strip_prefix("jms.redeliveryPolicy.")?, value)));
-        let is_prefetch = |name| ["jms.prefetchPolicy.all", "jms.prefetchPolicy.queuePrefetch"].contains(&name);
-        let prefetch = options().filter(|(name, _)| is_prefetch(name)).find_map(|(_, value)| value.parse().ok());
+        let policy =
+            options().filter_map(|(name, value)| Some((name.strip_prefix("jms.redeliveryPolicy.")?, value)));
+        let is_prefetch =
+            |name| ["jms.prefetchPolicy.all", "jms.prefetchPolicy.queuePrefetch"].contains(&name);
+        let prefetch =
+            options().filter(|(name, _)| is_prefetch(name)).find_map(|(_, value)| value.parse().ok());
         self.prefetches.extend(prefetch.map(|messages| Prefetch { site: site.clone(), messages }));
         self.add_client(site, "its URL", policy);
     }
 
-    fn add_client<'t>(&mut self, site: Site, seen_in: &'static str, settings: impl Iterator<Item = (&'t str, &'t str)>) {
+    fn add_client<'t>(
+        &mut self,
+        site: Site,
+        seen_in: &'static str,
+        settings: impl Iterator<Item = (&'t str, &'t str)>,
+    ) {
         match RedeliveryPolicy::from_settings(settings) {
             Ok(policy) => self.clients.push(Client { site, seen_in, policy }),
-            Err(setting) => _ = self.unjudged.insert(format!("a client's retries, as its {setting} is not known")),
+            Err(setting) => {
+                _ = self.unjudged.insert(format!("a client's retries, as its {setting} is not known"))
+            }
         }
     }
 
@@ -152,7 +171,10 @@ impl Setup {
     /// The entries that are worth advice: those for queues, and those for topics that choose a strategy.
     pub(super) fn entries(&self) -> impl Iterator<Item = &Entry> {
         let all = self.config.iter().flat_map(|config| &config.entries);
-        all.filter(|entry| !entry.destination.name.starts_with("ActiveMQ.Advisory") && (!entry.destination.is_topic || entry.element.is_some()))
+        all.filter(|entry| {
+            !entry.destination.name.starts_with("ActiveMQ.Advisory")
+                && (!entry.destination.is_topic || entry.element.is_some())
+        })
     }
 
     /// Without those that cover dead-letter queues only.

@@ -3,14 +3,22 @@
 use lazaret_topology::is_named_dead;
 
 use super::beans::{Bean, Beans, parse};
-use super::{Config, DEFAULT_ENTRY, SHARED_DLQ, Destination, Entry, Keeping, Prefetch, Redelivery, Rounds, Setup, Site, Strategy};
+use super::{
+    Config, DEFAULT_ENTRY, Destination, Entry, Keeping, Prefetch, Redelivery, Rounds, SHARED_DLQ, Setup,
+    Site, Strategy,
+};
 use crate::check::{Place, Placeholders, SourceFile};
 use crate::redelivery::RedeliveryPolicy;
 use crate::{Error, Result};
 
 const BROKERS: [&str; 5] = ["broker", "brokerService", "XBeanBrokerService", "SslBrokerService", "sslBroker"];
-const FACTORIES: [&str; 5] =
-    ["connectionFactory", "xaConnectionFactory", "ActiveMQConnectionFactory", "ActiveMQXAConnectionFactory", "ActiveMQSslConnectionFactory"];
+const FACTORIES: [&str; 5] = [
+    "connectionFactory",
+    "xaConnectionFactory",
+    "ActiveMQConnectionFactory",
+    "ActiveMQXAConnectionFactory",
+    "ActiveMQSslConnectionFactory",
+];
 const DEFAULT_PREFETCH: i64 = 1000;
 
 /// One set-up for each broker in `files`: the file that was named, then those that it imports.
@@ -18,7 +26,9 @@ pub fn read(files: &[SourceFile], placeholders: &Placeholders) -> Result<Vec<Set
     let documents = files.iter().map(|source| Ok((source, parse(source)?))).collect::<Result<Vec<_>>>()?;
     let beans = Beans::new(&documents, placeholders);
     let brokers = beans.all.iter().filter(|bean| bean.is(&BROKERS) && !bean.is_property());
-    let setups = brokers.map(|broker| Reader { beans: &beans, place: broker.element().place }.setup(*broker)).collect::<Result<Vec<_>>>()?;
+    let setups = brokers
+        .map(|broker| Reader { beans: &beans, place: broker.element().place }.setup(*broker))
+        .collect::<Result<Vec<_>>>()?;
     match files.first().filter(|_| setups.is_empty()) {
         Some(file) => Err(Error::input(format!(
             "{} defines no ActiveMQ Classic broker, and imports no file that does; give the file with the <broker> element or the BrokerService bean",
@@ -48,7 +58,8 @@ impl<'a> Reader<'_, 'a> {
             }
         }
         let stores = beans.parts(broker, "persistenceAdapter").unwrap_or_default();
-        let virtual_topics = beans.below(broker, &["destinationInterceptors", "virtualDestinations"]).unwrap_or_default();
+        let virtual_topics =
+            beans.below(broker, &["destinationInterceptors", "virtualDestinations"]).unwrap_or_default();
         let consumer_queues = |topic: &Bean<'a>| {
             let text = |name, default: &str| beans.text(*topic, name).unwrap_or_else(|| default.into());
             (topic.element(), text("prefix", "Consumer.*.") + &text("name", ">"))
@@ -57,12 +68,23 @@ impl<'a> Reader<'_, 'a> {
             broker: broker.element(),
             persistent: flag("persistent", true)?,
             wipes_at_start: flag("deleteAllMessagesOnStartup", false)?,
-            memory_store: stores.iter().find(|store| store.is(&["memoryPersistenceAdapter"])).map(|store| store.element()),
+            memory_store: stores
+                .iter()
+                .find(|store| store.is(&["memoryPersistenceAdapter"]))
+                .map(|store| store.element()),
             scheduler: flag("schedulerSupport", false)?,
             entries: self.entries(broker, &mut setup.prefetches)?,
             discarding,
-            redelivery: plugins.iter().find(|plugin| plugin.is(&["redeliveryPlugin"])).map(|plugin| self.redelivery(*plugin)).transpose()?,
-            virtual_queues: virtual_topics.iter().filter(|topic| topic.is(&["virtualTopic"])).map(consumer_queues).collect(),
+            redelivery: plugins
+                .iter()
+                .find(|plugin| plugin.is(&["redeliveryPlugin"]))
+                .map(|plugin| self.redelivery(*plugin))
+                .transpose()?,
+            virtual_queues: virtual_topics
+                .iter()
+                .filter(|topic| topic.is(&["virtualTopic"]))
+                .map(consumer_queues)
+                .collect(),
         });
         for factory in beans.all.iter().filter(|bean| bean.is(&FACTORIES) && !bean.is_property()) {
             self.client(*factory, &mut setup);
@@ -83,7 +105,10 @@ impl<'a> Reader<'_, 'a> {
         for (property, is_topic) in [("queue", false), ("topic", true)] {
             let names = self.beans.text(entry, property).unwrap_or_default();
             if Placeholders::is_open(&names) {
-                self.beans.cannot_judge(entry, &format!("which destinations {names} stands for; give it with --set NAME=VALUE"));
+                self.beans.cannot_judge(
+                    entry,
+                    &format!("which destinations {names} stands for; give it with --set NAME=VALUE"),
+                );
             }
             let names = names.split(',').map(str::trim).filter(|name| !name.is_empty());
             found.extend(names.map(|name| Destination { is_topic, name: name.into() }));
@@ -92,9 +117,15 @@ impl<'a> Reader<'_, 'a> {
     }
 
     fn entries(&self, broker: Bean<'a>, prefetches: &mut Vec<Prefetch>) -> Result<Vec<Entry>> {
-        let [listed, default] = ["policyEntries", "defaultEntry"].map(|name| self.beans.below(broker, &["destinationPolicy", name]));
+        let [listed, default] = ["policyEntries", "defaultEntry"]
+            .map(|name| self.beans.below(broker, &["destinationPolicy", name]));
         let Some((listed, default)) = listed.zip(default) else { return Ok(Vec::new()) };
-        let mut wanted: Vec<_> = listed.into_iter().flat_map(|bean| self.destinations(bean).into_iter().map(move |destination| (Some(bean), destination, false))).collect();
+        let mut wanted: Vec<_> = listed
+            .into_iter()
+            .flat_map(|bean| {
+                self.destinations(bean).into_iter().map(move |destination| (Some(bean), destination, false))
+            })
+            .collect();
         for everything in [false, true].map(|is_topic| Destination { is_topic, name: ">".into() }) {
             if !wanted.iter().any(|(_, destination, _)| destination.covers(&everything)) {
                 wanted.push((default.first().copied(), everything, true));
@@ -106,8 +137,13 @@ impl<'a> Reader<'_, 'a> {
             let strategy = chosen.as_ref().and_then(|chosen| chosen.first().copied());
             let place = strategy.or(bean).map_or_else(|| self.place.clone(), |bean| bean.element().place);
             let prefetch = self.beans.number(bean, &self.place, "queuePrefetch", DEFAULT_PREFETCH)?;
-            if let Some(messages) = prefetch.value.filter(|_| !destination.is_topic && !is_named_dead(&destination.name)) {
-                prefetches.push(Prefetch { site: prefetch.site(&destination.name), messages: messages.max(0).unsigned_abs() });
+            if let Some(messages) =
+                prefetch.value.filter(|_| !destination.is_topic && !is_named_dead(&destination.name))
+            {
+                prefetches.push(Prefetch {
+                    site: prefetch.site(&destination.name),
+                    messages: messages.max(0).unsigned_abs(),
+                });
             }
             entries.push(Entry {
                 strategy: if chosen.is_some() { self.strategy(strategy, &place)? } else { Strategy::Unknown },
@@ -122,15 +158,27 @@ impl<'a> Reader<'_, 'a> {
 
     fn strategy(&self, bean: Option<Bean<'a>>, place: &Place) -> Result<Strategy> {
         let beans = self.beans;
-        let text = |name, default: &str| bean.and_then(|bean| beans.text(bean, name)).unwrap_or_else(|| default.into());
+        let text = |name, default: &str| {
+            bean.and_then(|bean| beans.text(bean, name)).unwrap_or_else(|| default.into())
+        };
         let shared = match bean {
             None => Some(SHARED_DLQ.into()),
-            Some(bean) if bean.is(&["discarding", "discardingDeadLetterStrategy"]) => return Ok(Strategy::Discards),
+            Some(bean) if bean.is(&["discarding", "discardingDeadLetterStrategy"]) => {
+                return Ok(Strategy::Discards);
+            }
             Some(bean) if bean.is(&["individualDeadLetterStrategy"]) => None,
             Some(bean) if bean.is(&["sharedDeadLetterStrategy"]) => {
                 let named = beans.text(bean, "deadLetterQueue").filter(|name| !name.starts_with('#'));
-                let held = || beans.parts(bean, "deadLetterQueue")?.first().and_then(|queue| beans.text(*queue, "physicalName").or_else(|| beans.text(*queue, "constructor-arg")));
-                Some(named.or_else(held).map_or_else(|| SHARED_DLQ.into(), |name| name.trim_start_matches("queue://").into()))
+                let held = || {
+                    beans.parts(bean, "deadLetterQueue")?.first().and_then(|queue| {
+                        beans.text(*queue, "physicalName").or_else(|| beans.text(*queue, "constructor-arg"))
+                    })
+                };
+                Some(
+                    named
+                        .or_else(held)
+                        .map_or_else(|| SHARED_DLQ.into(), |name| name.trim_start_matches("queue://").into()),
+                )
             }
             Some(bean) => {
                 beans.cannot_judge(bean, &format!("what strategy {} does with dead letters", bean.kind()));
@@ -154,8 +202,10 @@ impl<'a> Reader<'_, 'a> {
 
     /// The policies of a `redeliveryPolicyMap`, each with what it applies to.
     fn policies(&self, owner: Bean<'a>) -> Vec<(Bean<'a>, String)> {
-        let below = |name| self.beans.below(owner, &["redeliveryPolicyMap", name]).unwrap_or_default().into_iter();
-        let listed = below("redeliveryPolicyEntries").flat_map(|policy| self.destinations(policy).into_iter().map(move |to| (policy, to.to_string())));
+        let below =
+            |name| self.beans.below(owner, &["redeliveryPolicyMap", name]).unwrap_or_default().into_iter();
+        let listed = below("redeliveryPolicyEntries")
+            .flat_map(|policy| self.destinations(policy).into_iter().map(move |to| (policy, to.to_string())));
         listed.chain(below("defaultEntry").map(|policy| (policy, DEFAULT_ENTRY.into()))).collect()
     }
 
@@ -179,19 +229,33 @@ impl<'a> Reader<'_, 'a> {
 
     fn client(&self, factory: Bean<'a>, setup: &mut Setup) {
         let own = self.beans.parts(factory, "redeliveryPolicy").unwrap_or_default();
-        let policies: Vec<_> = own.into_iter().map(|policy| (policy, ">".into())).chain(self.policies(factory)).collect();
+        let policies: Vec<_> =
+            own.into_iter().map(|policy| (policy, ">".into())).chain(self.policies(factory)).collect();
         for (policy, queue) in &policies {
-            let stated: Vec<_> = RedeliveryPolicy::SETTINGS.iter().filter_map(|name| Some((*name, self.beans.text(*policy, name)?))).collect();
-            setup.add_client(policy.element().site(queue), "its connection factory", stated.iter().map(|(name, value)| (*name, value.as_str())));
+            let stated: Vec<_> = RedeliveryPolicy::SETTINGS
+                .iter()
+                .filter_map(|name| Some((*name, self.beans.text(*policy, name)?)))
+                .collect();
+            setup.add_client(
+                policy.element().site(queue),
+                "its connection factory",
+                stated.iter().map(|(name, value)| (*name, value.as_str())),
+            );
         }
-        let url = ["brokerURL", "constructor-arg"].into_iter().find_map(|name| self.beans.text(factory, name));
+        let url =
+            ["brokerURL", "constructor-arg"].into_iter().find_map(|name| self.beans.text(factory, name));
         if let Some(url) = url.filter(|url| policies.is_empty() && !Placeholders::is_open(url)) {
             setup.add_client_url(&url, Some(factory.element().place));
         }
-        let prefetch = self.beans.parts(factory, "prefetchPolicy").unwrap_or_default().into_iter().find_map(|policy| {
-            let messages = ["queuePrefetch", "all"].into_iter().find_map(|name| self.beans.text(policy, name))?.parse().ok()?;
-            Some(Prefetch { site: policy.element().site(">"), messages })
-        });
+        let prefetch =
+            self.beans.parts(factory, "prefetchPolicy").unwrap_or_default().into_iter().find_map(|policy| {
+                let messages = ["queuePrefetch", "all"]
+                    .into_iter()
+                    .find_map(|name| self.beans.text(policy, name))?
+                    .parse()
+                    .ok()?;
+                Some(Prefetch { site: policy.element().site(">"), messages })
+            });
         if let Some(prefetch) = prefetch {
             // The broker's value stands in only for a client that has left its own at the default.
             setup.prefetches = vec![prefetch];

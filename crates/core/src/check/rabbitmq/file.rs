@@ -38,9 +38,12 @@ struct Owner {
 
 /// A template's placeholders may stand outside strings, where JSON has no room for them.
 fn replace_bare<'t>(text: &'t str, replace: impl Fn(&str) -> String) -> Cow<'t, str> {
-    static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|(\$\{[^}\n]+\})"#).ok());
+    static TOKEN: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|(\$\{[^}\n]+\})"#).ok());
     let Some(token) = TOKEN.as_ref().filter(|_| text.contains("${")) else { return text.into() };
-    token.replace_all(text, |found: &Captures<'_>| found.get(1).map_or_else(|| found[0].to_owned(), |bare| replace(bare.as_str())))
+    token.replace_all(text, |found: &Captures<'_>| {
+        found.get(1).map_or_else(|| found[0].to_owned(), |bare| replace(bare.as_str()))
+    })
 }
 
 fn cause(error: &serde_json::Error) -> String {
@@ -70,7 +73,9 @@ impl Reader<'_> {
         let span = self.span(raw);
         let mut text = Cow::from(&self.source.text[span.clone()]);
         if text.contains("${") {
-            text = replace_bare(&self.placeholders.fill(&text), |bare| json!(bare).to_string()).into_owned().into();
+            text = replace_bare(&self.placeholders.fill(&text), |bare| json!(bare).to_string())
+                .into_owned()
+                .into();
         }
         serde_json::from_str(&text).map_err(|error| self.broken(span.start, &error, what))
     }
@@ -85,15 +90,25 @@ impl<'f> DefinitionsFile<'f> {
     pub fn read(source: &'f SourceFile, placeholders: &Placeholders) -> Result<Self> {
         let masked = replace_bare(&source.text, |bare| format!("\"{}\"", "x".repeat(bare.len() - 2)));
         let reader = Reader { source, placeholders, masked: &masked };
-        let top: BTreeMap<String, &RawValue> = serde_json::from_str(&masked).map_err(|error| match error.is_data() {
-            true => source.broken(error.line(), "a definitions file is one JSON object; export it with `rabbitmqctl export_definitions`"),
-            false => source.broken(error.line(), format!("it is not JSON: {}, at column {}", cause(&error), error.column())),
-        })?;
+        let top: BTreeMap<String, &RawValue> =
+            serde_json::from_str(&masked).map_err(|error| match error.is_data() {
+                true => source.broken(
+                    error.line(),
+                    "a definitions file is one JSON object; export it with `rabbitmqctl export_definitions`",
+                ),
+                false => source.broken(
+                    error.line(),
+                    format!("it is not JSON: {}, at column {}", cause(&error), error.column()),
+                ),
+            })?;
         if !LISTS.iter().any(|list| top.contains_key(*list)) {
-            return Err(source.broken(1, format!("it has none of {}, so it is no definitions file", LISTS.join(", "))));
+            return Err(source
+                .broken(1, format!("it has none of {}, so it is no definitions file", LISTS.join(", "))));
         }
         let mut head = json!({});
-        for key in ["rabbitmq_version", "rabbit_version", "original_vhost_name", "metadata", "default_queue_type"] {
+        for key in
+            ["rabbitmq_version", "rabbit_version", "original_vhost_name", "metadata", "default_queue_type"]
+        {
             head[key] = top.get(key).map(|raw| reader.parse(raw, key)).transpose()?.unwrap_or_default();
         }
         let usual_vhost = head["original_vhost_name"].as_str().unwrap_or("/");
@@ -107,8 +122,12 @@ impl<'f> DefinitionsFile<'f> {
         };
         let mut vhosts: BTreeMap<String, Vhost> = BTreeMap::new();
         for (list, raw) in LISTS.into_iter().filter_map(|list| Some((list, *top.get(list)?))) {
-            let entries: Option<Vec<&RawValue>> = serde_json::from_str(raw.get())
-                .map_err(|_| source.broken(source.place(reader.span(raw).start).line, format!("{list} must be a list, in [ ]")))?;
+            let entries: Option<Vec<&RawValue>> = serde_json::from_str(raw.get()).map_err(|_| {
+                source.broken(
+                    source.place(reader.span(raw).start).line,
+                    format!("{list} must be a list, in [ ]"),
+                )
+            })?;
             let what = format!("an entry of {list}");
             for raw in entries.unwrap_or_default() {
                 let owner = match list {
@@ -116,11 +135,12 @@ impl<'f> DefinitionsFile<'f> {
                     _ => reader.parse::<Owner>(raw, &what)?.vhost,
                 };
                 file.names_vhosts |= owner.is_some();
-                let vhost = vhosts.entry(owner.unwrap_or_else(|| usual_vhost.into())).or_insert_with_key(|name| {
-                    let mut vhost = Vhost { name: name.clone(), ..Vhost::default() };
-                    vhost.definitions.default_queue_kind = default_kind(&head);
-                    vhost
-                });
+                let vhost =
+                    vhosts.entry(owner.unwrap_or_else(|| usual_vhost.into())).or_insert_with_key(|name| {
+                        let mut vhost = Vhost { name: name.clone(), ..Vhost::default() };
+                        vhost.definitions.default_queue_kind = default_kind(&head);
+                        vhost
+                    });
                 if let Some(name) = vhost.take_in(list, &reader, raw, &what)? {
                     file.entries.insert((list, vhost.name.clone(), name), reader.span(raw));
                 }
@@ -137,9 +157,16 @@ impl<'f> DefinitionsFile<'f> {
 
 impl Vhost {
     /// Gives the entry's name, if it is a queue or a policy.
-    fn take_in(&mut self, list: &str, reader: &Reader<'_>, raw: &RawValue, what: &str) -> Result<Option<String>> {
+    fn take_in(
+        &mut self,
+        list: &str,
+        reader: &Reader<'_>,
+        raw: &RawValue,
+        what: &str,
+    ) -> Result<Option<String>> {
         let definitions = &mut self.definitions;
-        let broken = |cause: &str| reader.source.broken(reader.source.place(reader.span(raw).start).line, cause);
+        let broken =
+            |cause: &str| reader.source.broken(reader.source.place(reader.span(raw).start).line, cause);
         match list {
             "vhosts" => definitions.default_queue_kind = default_kind(&reader.parse(raw, what)?),
             "exchanges" => definitions.exchanges.push(reader.parse(raw, what)?),
@@ -164,7 +191,11 @@ impl Vhost {
                     let mut policy = parameter["value"].as_object().cloned().unwrap_or_default();
                     policy.insert("name".into(), parameter["name"].take());
                     let policy = Policy::deserialize(Value::from(policy));
-                    definitions.operator_policies.push(policy.map_err(|error| broken(&format!("an operator policy cannot be read: {error}")))?);
+                    definitions.operator_policies.push(
+                        policy.map_err(|error| {
+                            broken(&format!("an operator policy cannot be read: {error}"))
+                        })?,
+                    );
                 }
             }
         }

@@ -90,9 +90,13 @@ impl Vhost {
         let mut report = scene.report.take();
         let mut readable = HashMap::default();
         for policy in self.definitions.policies.iter().chain(&self.definitions.operator_policies) {
-            let is_readable = || !Placeholders::is_open(&policy.pattern) && is_readable_pattern(&policy.pattern);
+            let is_readable =
+                || !Placeholders::is_open(&policy.pattern) && is_readable_pattern(&policy.pattern);
             if !*readable.entry(&policy.pattern).or_insert_with(is_readable) {
-                report.cannot_judge(format!("which queues policy {} applies to: its pattern cannot be read", policy.name), None);
+                report.cannot_judge(
+                    format!("which queues policy {} applies to: its pattern cannot be read", policy.name),
+                    None,
+                );
             }
         }
         report.findings = findings;
@@ -103,13 +107,17 @@ impl Vhost {
 impl<'a> Scene<'a> {
     fn can_judge(&self, queue: &Queue) -> bool {
         let holds_text = |keys: &Arguments, prefix: &str| {
-            keys.iter().any(|(key, value)| key.strip_prefix(prefix).is_some_and(|key| NUMBER_KEYS.contains(&key)) && value.is_string())
+            keys.iter().any(|(key, value)| {
+                key.strip_prefix(prefix).is_some_and(|key| NUMBER_KEYS.contains(&key)) && value.is_string()
+            })
         };
         let mut policies = queue.policies.first().into_iter().chain(&queue.operator_policy);
         let doubt = match queue.kind {
             QueueKind::Stream => return false,
             QueueKind::Unknown => "queues of a type that Lazaret does not know",
-            _ if holds_text(&queue.arguments, "x-") || policies.any(|policy| holds_text(&policy.definition, "")) => {
+            _ if holds_text(&queue.arguments, "x-")
+                || policies.any(|policy| holds_text(&policy.definition, "")) =>
+            {
                 "queues with text where a number belongs; give a placeholder's value with --set NAME=VALUE"
             }
             _ => return true,
@@ -151,7 +159,9 @@ impl<'a> Scene<'a> {
 /// What makes a queue dead-letter with no consumer's say, in words.
 pub(super) fn automatic_cause(scene: &Scene<'_>, queue: &Queue) -> Option<String> {
     let settings = &queue.settings;
-    let limit = settings.delivery_limit.filter(|limit| queue.role != Role::Wait && !scene.reach.is_safe(Some(*limit)));
+    let limit = settings
+        .delivery_limit
+        .filter(|limit| queue.role != Role::Wait && !scene.reach.is_safe(Some(*limit)));
     let is_bounded = settings.overflow == lazaret_topology::Overflow::DropHead
         && settings.max_length.or(settings.max_bytes).is_some();
     let limit = limit.map(|limit| format!("delivery limit of {limit}"));

@@ -11,17 +11,30 @@ impl DefinitionsFile<'_> {
     /// `plans` has each vhost's name and steps.
     pub fn edits(&self, plans: &[(String, Vec<Step>)]) -> Vec<Edit> {
         let mut entries: BTreeMap<(&'static str, String, String), Value> = BTreeMap::new();
-        for (vhost, step) in plans.iter().flat_map(|(vhost, steps)| steps.iter().map(move |step| (vhost, step))) {
+        for (vhost, step) in
+            plans.iter().flat_map(|(vhost, steps)| steps.iter().map(move |step| (vhost, step)))
+        {
             let (list, name, fields) = match step {
                 Step::SetPolicy { policy, .. } => ("policies", &policy.name, json!(policy)),
-                Step::Declare { queue, arguments } => {
-                    ("queues", queue, json!({ "name": queue, "durable": true, "auto_delete": false, "arguments": arguments }))
-                }
+                Step::Declare { queue, arguments } => (
+                    "queues",
+                    queue,
+                    json!({ "name": queue, "durable": true, "auto_delete": false, "arguments": arguments }),
+                ),
                 Step::Redeclare { queue, arguments } => ("queues", queue, json!({ "arguments": arguments })),
             };
             let entry = entries.entry((list, vhost.clone(), name.clone())).or_insert_with_key(|key| {
-                let old = self.entries.get(key).and_then(|span| serde_json::from_str(&self.source.text[span.clone()]).ok());
-                old.unwrap_or_else(|| if self.names_vhosts { json!({ "name": name, "vhost": vhost }) } else { json!({ "name": name }) })
+                let old = self
+                    .entries
+                    .get(key)
+                    .and_then(|span| serde_json::from_str(&self.source.text[span.clone()]).ok());
+                old.unwrap_or_else(|| {
+                    if self.names_vhosts {
+                        json!({ "name": name, "vhost": vhost })
+                    } else {
+                        json!({ "name": name })
+                    }
+                })
             });
             for (key, value) in fields.as_object().into_iter().flatten() {
                 entry[key] = value.clone();
@@ -42,11 +55,16 @@ impl DefinitionsFile<'_> {
         let text = &self.source.text;
         let first_inside = |open: usize| text.len() - text[open + 1..].trim_start().len();
         let span = self.lists.get(list).cloned();
-        if let Some(first) = span.clone().filter(|span| text[span.clone()].starts_with('[')).map(|span| first_inside(span.start))
+        if let Some(first) = span
+            .clone()
+            .filter(|span| text[span.clone()].starts_with('['))
+            .map(|span| first_inside(span.start))
             && !text[first..].starts_with(']')
         {
             let lead = self.source.lead(first);
-            return self.source.edit(first..first, entries.iter().flat_map(|entry| [entry, ",", lead]).collect::<String>());
+            return self
+                .source
+                .edit(first..first, entries.iter().flat_map(|entry| [entry, ",", lead]).collect::<String>());
         }
         let first_key = first_inside(text.find('{').unwrap_or(0));
         let lead = self.source.lead(first_key);

@@ -16,10 +16,20 @@ const MOST_ROUNDS: usize = 6;
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Step {
     /// `replaces` is the policy of the same name as it was.
-    SetPolicy { queue: String, policy: Policy, replaces: Option<Policy> },
-    Declare { queue: String, arguments: Arguments },
+    SetPolicy {
+        queue: String,
+        policy: Policy,
+        replaces: Option<Policy>,
+    },
+    Declare {
+        queue: String,
+        arguments: Arguments,
+    },
     /// Only a file can change so. A broker would have to delete the queue first.
-    Redeclare { queue: String, arguments: Arguments },
+    Redeclare {
+        queue: String,
+        arguments: Arguments,
+    },
 }
 
 impl Step {
@@ -34,16 +44,23 @@ impl Step {
                 format!("Set policy {}, for {queue} alone, to {}", policy.name, json!(policy.definition))
             }
             Self::Declare { queue, arguments } => format!("Declare queue {queue} with {}", json!(arguments)),
-            Self::Redeclare { queue, arguments } => format!("Declare queue {queue} anew with {}", json!(arguments)),
+            Self::Redeclare { queue, arguments } => {
+                format!("Declare queue {queue} anew with {}", json!(arguments))
+            }
         }
     }
 }
 
 /// `verb` is `set_policy` or `set_operator_policy`.
 pub fn policy_command(verb: &str, vhost: &str, policy: &Policy) -> String {
-    let (definition, scope) = (json!(policy.definition).to_string(), policy.apply_to.as_deref().unwrap_or("all"));
-    let [vhost, scope, name, pattern, definition] = [vhost, scope, &policy.name, &policy.pattern, &definition].map(shell_word);
-    format!("rabbitmqctl {verb} -p {vhost} --priority {} --apply-to {scope} {name} {pattern} {definition}", policy.priority)
+    let (definition, scope) =
+        (json!(policy.definition).to_string(), policy.apply_to.as_deref().unwrap_or("all"));
+    let [vhost, scope, name, pattern, definition] =
+        [vhost, scope, &policy.name, &policy.pattern, &definition].map(shell_word);
+    format!(
+        "rabbitmqctl {verb} -p {vhost} --priority {} --apply-to {scope} {name} {pattern} {definition}",
+        policy.priority
+    )
 }
 
 impl Scene<'_> {
@@ -78,7 +95,9 @@ impl Scene<'_> {
         }
         if !works(&redeclared, Some(&policy)) {
             let name = queue.operator_policy.as_ref().map_or("", |policy| &policy.name);
-            finding.fix += &format!(". Operator policy {name} overrides any other, so an administrator must change that");
+            finding.fix += &format!(
+                ". Operator policy {name} overrides any other, so an administrator must change that"
+            );
             return finding;
         }
         let pins = pins.join(" and ");
@@ -87,7 +106,10 @@ impl Scene<'_> {
         );
         let needs_policy = !works(&redeclared, queue.policies.first());
         let steps = [Step::Redeclare { queue: queue.name.clone(), arguments: redeclared.arguments }];
-        self.with_steps(finding, steps.into_iter().chain(needs_policy.then(|| Step::set_policy(queue, policy))).collect())
+        self.with_steps(
+            finding,
+            steps.into_iter().chain(needs_policy.then(|| Step::set_policy(queue, policy))).collect(),
+        )
     }
 
     /// For a fix: how this version spells a limit that is never reached.
@@ -97,7 +119,12 @@ impl Scene<'_> {
 }
 
 /// The steps that end the `loss` and `loop` findings that steps can end.
-pub fn plan_fixes(vhost: &Vhost, behaviour: Behaviour, is_file: bool, ignored: &dyn Fn(&Finding) -> bool) -> Vec<Step> {
+pub fn plan_fixes(
+    vhost: &Vhost,
+    behaviour: Behaviour,
+    is_file: bool,
+    ignored: &dyn Fn(&Finding) -> bool,
+) -> Vec<Step> {
     let (mut vhost, mut plan) = (vhost.clone(), Vec::new());
     for _ in 0..MOST_ROUNDS {
         let is_possible = |step: &Step| is_file || !matches!(step, Step::Redeclare { .. });

@@ -1,8 +1,8 @@
 use lazaret_topology::{Layer, Queue};
 use serde_json::json;
 
-use crate::check::rabbitmq::Scene;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -25,5 +25,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     }
     let message = "It asks for at-least-once dead-lettering, which is not in force without reject-publish. A dead letter is lost whenever its target is missing, full or down";
     let finding = Finding::new(Severity::Loss, message, "Set overflow to reject-publish");
-    Some(scene.mend(finding, queue, (Layer::Overflow, json!({ "overflow": "reject-publish" })), |settings| settings.at_least_once))
+    Some(scene.mend(finding, queue, (Layer::Overflow, json!({ "overflow": "reject-publish" })), |settings| {
+        settings.at_least_once
+    }))
 }

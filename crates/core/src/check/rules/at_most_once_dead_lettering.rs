@@ -1,8 +1,8 @@
 use lazaret_topology::{Layer, Queue, QueueKind};
 use serde_json::json;
 
-use crate::check::rabbitmq::Scene;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -22,7 +22,11 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         return None;
     }
     let message = "It dead-letters at most once, so a message is lost if its target is full, down or being declared anew";
-    let finding = Finding::new(Severity::Advice, message, "Set dead-letter-strategy to at-least-once and overflow to reject-publish");
+    let finding = Finding::new(
+        Severity::Advice,
+        message,
+        "Set dead-letter-strategy to at-least-once and overflow to reject-publish",
+    );
     let keys = json!({ "dead-letter-strategy": "at-least-once", "overflow": "reject-publish" });
     Some(scene.mend(finding, queue, (Layer::Overflow, keys), |settings| settings.at_least_once))
 }

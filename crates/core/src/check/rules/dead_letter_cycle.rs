@@ -1,7 +1,7 @@
 use lazaret_topology::{Flow, Queue, Role};
 
-use crate::check::rabbitmq::{Scene, automatic_cause};
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::{Scene, automatic_cause};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -23,7 +23,9 @@ const LONGEST_LAP: usize = 64;
 
 /// The queues of the lap that leads from `start` back to it, if each passes messages on by itself and none keeps a copy.
 fn lap<'a>(scene: &Scene<'a>, start: &'a Queue, first: &Flow<'a>) -> Option<Vec<&'a Queue>> {
-    let passes_on = |queue: &&Queue| queue.settings.dead_letter_exchange.is_some() && automatic_cause(scene, queue).is_some();
+    let passes_on = |queue: &&Queue| {
+        queue.settings.dead_letter_exchange.is_some() && automatic_cause(scene, queue).is_some()
+    };
     let (mut lap, mut flow) = (vec![start], first);
     while lap.len() <= LONGEST_LAP {
         let mut targets = flow.to.queues.iter().filter_map(|name| scene.topology.queue(name));
@@ -55,8 +57,14 @@ fn check<'a>(scene: &Scene<'a>, queue: &'a Queue) -> Option<Finding> {
     Some(match Scene::work_limit(queue).filter(|limit| !scene.reach.is_safe(Some(*limit))) {
         Some(_) => {
             let fix = "Lift the delivery limit and reject without requeue, or dead-letter into a queue that does not lead back";
-            scene.mend(Finding::new(Severity::Loss, message, fix), queue, scene.lifted(), |settings| scene.reach.is_safe(settings.delivery_limit))
+            scene.mend(Finding::new(Severity::Loss, message, fix), queue, scene.lifted(), |settings| {
+                scene.reach.is_safe(settings.delivery_limit)
+            })
         }
-        None => Finding::new(Severity::Loss, message, format!("Take its {cause} off, or dead-letter into a queue that does not lead back")),
+        None => Finding::new(
+            Severity::Loss,
+            message,
+            format!("Take its {cause} off, or dead-letter into a queue that does not lead back"),
+        ),
     })
 }

@@ -1,10 +1,10 @@
 use lazaret_topology::{Queue, Role};
 
+use super::{BLANK, Rule};
 use crate::check::Placeholders;
 use crate::check::rabbitmq::{Scene, automatic_cause};
-use crate::text::some_of;
-use super::{BLANK, Rule};
 use crate::check::{Finding, Severity};
+use crate::text::some_of;
 
 pub(super) const RULE: Rule = Rule {
     name: "dead-letter-unroutable",
@@ -30,11 +30,19 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         return None;
     }
     if scene.flows.leaving(queue).any(|flow| flow.is_open) {
-        scene.cannot_judge("whether every dead letter is routed, as that depends on its own key or headers", queue);
+        scene.cannot_judge(
+            "whether every dead letter is routed, as that depends on its own key or headers",
+            queue,
+        );
     }
-    let lost: Vec<_> = scene.flows.leaving(queue).filter(|flow| flow.is_lost()).map(|flow| flow.key.text).collect();
-    if lost.first().into_iter().chain([&exchange]).any(|name| Placeholders::is_open(name)) && !lost.is_empty() {
-        scene.cannot_judge("dead-letter routes with a placeholder; give its value with --set NAME=VALUE", queue);
+    let lost: Vec<_> =
+        scene.flows.leaving(queue).filter(|flow| flow.is_lost()).map(|flow| flow.key.text).collect();
+    if lost.first().into_iter().chain([&exchange]).any(|name| Placeholders::is_open(name)) && !lost.is_empty()
+    {
+        scene.cannot_judge(
+            "dead-letter routes with a placeholder; give its value with --set NAME=VALUE",
+            queue,
+        );
         return None;
     }
     let keys = some_of(lost.iter().map(|key| format!("{key:?}")), 5);
@@ -42,7 +50,9 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let (fault, fix) = match exchange {
         _ if lost.is_empty() => return None,
         "" => (
-            format!("It dead-letters through the default exchange under the key {keys}, and no queue has that name"),
+            format!(
+                "It dead-letters through the default exchange under the key {keys}, and no queue has that name"
+            ),
             format!("Set its dead-letter-routing-key to the name of {target}, or declare the queue"),
         ),
         _ if !scene.topology.has_exchange(exchange) => (
@@ -58,5 +68,9 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         true => (Severity::Loop, "stays in it and is tried again for ever"),
         false => (Severity::Loss, "is dropped"),
     };
-    Some(Finding::new(severity, format!("{fault}, so a message that is rejected, expires or passes a limit {fate}"), fix))
+    Some(Finding::new(
+        severity,
+        format!("{fault}, so a message that is rejected, expires or passes a limit {fate}"),
+        fix,
+    ))
 }

@@ -1,8 +1,8 @@
 use lazaret_topology::is_named_dead;
 
+use super::{BLANK, Rule};
 use crate::check::Edit;
 use crate::check::activemq::{DEFAULT_ENTRY, Setup, Site, Strategy};
-use super::{BLANK, Rule};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -32,7 +32,13 @@ fn check(setup: &Setup) -> Vec<Finding> {
     };
     for (plugin, dropped) in setup.config.iter().flat_map(|config| &config.discarding) {
         let message = "The discarding plugin deletes a message when it has used up its retries or expires";
-        add(plugin.site(dropped), Severity::Loss, message, "Remove the discardingDLQBrokerPlugin", plugin.replace(""));
+        add(
+            plugin.site(dropped),
+            Severity::Loss,
+            message,
+            "Remove the discardingDLQBrokerPlugin",
+            plugin.replace(""),
+        );
     }
     for entry in setup.entries().filter(|entry| matches!(entry.strategy, Strategy::Discards)) {
         let severity = if is_named_dead(&entry.destination.name) { Severity::Advice } else { Severity::Loss };
@@ -42,13 +48,30 @@ fn check(setup: &Setup) -> Vec<Finding> {
     }
     if let Some(plugin) = setup.redelivery() {
         let (exhausted, unmatched) = (&plugin.keeps_exhausted, &plugin.keeps_unmatched);
-        if let Some(rounds) = plugin.rounds.iter().find(|rounds| !rounds.most.is(-1)).filter(|_| exhausted.is(false)) {
+        if let Some(rounds) =
+            plugin.rounds.iter().find(|rounds| !rounds.most.is(-1)).filter(|_| exhausted.is(false))
+        {
             let message = "The redelivery plugin deletes a message after its last round";
-            add(exhausted.site(&rounds.site.queue), Severity::Loss, message, "Set sendToDlqIfMaxRetriesExceeded to true", exhausted.set(true));
+            add(
+                exhausted.site(&rounds.site.queue),
+                Severity::Loss,
+                message,
+                "Set sendToDlqIfMaxRetriesExceeded to true",
+                exhausted.set(true),
+            );
         }
-        if unmatched.is(false) && !plugin.rounds.iter().any(|rounds| [">", DEFAULT_ENTRY].contains(&&*rounds.site.queue)) {
-            let message = "The redelivery plugin deletes a failed message from any queue that it has no policy for";
-            add(unmatched.site(">"), Severity::Loss, message, "Set fallbackToDeadLetter to true", unmatched.set(true));
+        if unmatched.is(false)
+            && !plugin.rounds.iter().any(|rounds| [">", DEFAULT_ENTRY].contains(&&*rounds.site.queue))
+        {
+            let message =
+                "The redelivery plugin deletes a failed message from any queue that it has no policy for";
+            add(
+                unmatched.site(">"),
+                Severity::Loss,
+                message,
+                "Set fallbackToDeadLetter to true",
+                unmatched.set(true),
+            );
         }
     }
     found

@@ -1,7 +1,7 @@
 use lazaret_topology::{Queue, Role};
 
-use crate::check::rabbitmq::Scene;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -24,16 +24,28 @@ wins, so no policy lifts one that an argument or an operator policy sets."#,
 };
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
-    let limit = queue.settings.delivery_limit.filter(|limit| queue.role == Role::DeadLetter && !scene.reach.is_safe(Some(*limit)))?;
+    let limit = queue
+        .settings
+        .delivery_limit
+        .filter(|limit| queue.role == Role::DeadLetter && !scene.reach.is_safe(Some(*limit)))?;
     let severity = if scene.has_way_on(queue) { Severity::Advice } else { Severity::Loss };
-    let highest = scene.flows.sources(queue).filter_map(|name| scene.topology.queue(name)?.settings.delivery_limit).max();
+    let highest = scene
+        .flows
+        .sources(queue)
+        .filter_map(|name| scene.topology.queue(name)?.settings.delivery_limit)
+        .max();
     let fate = if severity == Severity::Loss { "destroys" } else { "moves on" };
     let when = match highest {
         Some(highest) if scene.behaviour.carried_count_spends && highest >= limit => format!(
             "Messages that died by their own limit arrive over it, and the first look at the queue {fate} them"
         ),
-        _ if scene.behaviour.nack_counts => format!("Every look at the queue counts, and look {} {fate} a message", limit + 1),
-        _ => format!("Failures that a message brings along count, as does each read that is rejected or cut off, and number {} {fate} it", limit + 1),
+        _ if scene.behaviour.nack_counts => {
+            format!("Every look at the queue counts, and look {} {fate} a message", limit + 1)
+        }
+        _ => format!(
+            "Failures that a message brings along count, as does each read that is rejected or cut off, and number {} {fate} it",
+            limit + 1
+        ),
     };
     let lifted = match scene.behaviour.lifted_limit {
         ..0 => "Take the limit off with delivery-limit -1".into(),

@@ -1,10 +1,10 @@
 use lazaret_topology::{Layer, Overflow, Queue, Role, Settings};
 use serde_json::json;
 
-use crate::check::rabbitmq::Scene;
-use crate::text::{byte_size, counted, span};
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
+use crate::text::{byte_size, counted, span};
 
 pub(super) const RULE: Rule = Rule {
     name: "dlq-discards",
@@ -24,23 +24,32 @@ once. A quorum queue can also grow far past such a limit, so do not count on it 
 
 fn losses(scene: &Scene<'_>, queue: &Queue, settings: &Settings) -> Vec<String> {
     let is_end = !scene.has_way_on(queue);
-    let bound = settings.max_length.map(|most| counted(most, "message")).or(settings.max_bytes.map(byte_size));
+    let bound =
+        settings.max_length.map(|most| counted(most, "message")).or(settings.max_bytes.map(byte_size));
     let is_held = |name| scene.topology.queue(name).is_some_and(|source| source.settings.at_least_once);
     let overflow = bound.and_then(|bound| match settings.overflow {
         Overflow::DropHead => is_end.then(|| format!("drops its oldest dead letters beyond {bound}")),
-        Overflow::RejectPublish => {
-            (!scene.flows.sources(queue).all(is_held)).then(|| format!("can refuse, and so lose, new dead letters beyond {bound}"))
-        }
+        Overflow::RejectPublish => (!scene.flows.sources(queue).all(is_held))
+            .then(|| format!("can refuse, and so lose, new dead letters beyond {bound}")),
     });
-    let ttl = settings.message_ttl.filter(|_| is_end).map(|ttl| format!("deletes each dead letter after {}", span(ttl)));
-    let expiry = settings.expires.map(|unused| format!("is deleted with all that it holds after {} without a reader", span(unused)));
+    let ttl = settings
+        .message_ttl
+        .filter(|_| is_end)
+        .map(|ttl| format!("deletes each dead letter after {}", span(ttl)));
+    let expiry = settings
+        .expires
+        .map(|unused| format!("is deleted with all that it holds after {} without a reader", span(unused)));
     [ttl, overflow, expiry].into_iter().flatten().collect()
 }
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
-    let found = (queue.role == Role::DeadLetter).then(|| losses(scene, queue, &queue.settings)).filter(|found| !found.is_empty())?;
+    let found = (queue.role == Role::DeadLetter)
+        .then(|| losses(scene, queue, &queue.settings))
+        .filter(|found| !found.is_empty())?;
     let message = format!("This dead-letter queue {}", found.join(", and "));
     let finding = Finding::new(Severity::Loss, message, "Take the TTL, expiry and length limit off it");
     let keys = json!({ "message-ttl": null, "expires": null, "max-length": null, "max-length-bytes": null });
-    Some(scene.mend(finding, queue, (Layer::Keep, keys), |settings| losses(scene, queue, settings).is_empty()))
+    Some(
+        scene.mend(finding, queue, (Layer::Keep, keys), |settings| losses(scene, queue, settings).is_empty()),
+    )
 }

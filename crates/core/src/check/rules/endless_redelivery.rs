@@ -1,5 +1,5 @@
-use crate::check::activemq::Setup;
 use super::{BLANK, Rule};
+use crate::check::activemq::Setup;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -18,13 +18,20 @@ const BOUNDED: i64 = 6;
 
 fn check(setup: &Setup) -> Vec<Finding> {
     let fix = format!("Set maximumRedeliveries to a number, such as {BOUNDED}");
-    let endless = setup.redelivery().into_iter().flat_map(|plugin| &plugin.rounds).filter(|rounds| rounds.most.is(-1));
+    let endless =
+        setup.redelivery().into_iter().flat_map(|plugin| &plugin.rounds).filter(|rounds| rounds.most.is(-1));
     let by_plugin = endless.map(|rounds| {
         let message = "The redelivery plugin brings a failing message back for ever";
-        Finding { edits: rounds.most.set(BOUNDED).into_iter().collect(), ..rounds.site.finding(Severity::Loop, message, &fix) }
+        Finding {
+            edits: rounds.most.set(BOUNDED).into_iter().collect(),
+            ..rounds.site.finding(Severity::Loop, message, &fix)
+        }
     });
     let by_client = setup.clients.iter().filter(|client| client.policy.most.is_none()).map(|client| {
-        let message = format!("By {}, a client retries a failing message for ever, and all behind it waits", client.seen_in);
+        let message = format!(
+            "By {}, a client retries a failing message for ever, and all behind it waits",
+            client.seen_in
+        );
         client.site.finding(Severity::Loop, message, &fix)
     });
     by_plugin.chain(by_client).collect()

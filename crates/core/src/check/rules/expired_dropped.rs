@@ -1,5 +1,5 @@
-use crate::check::activemq::Setup;
 use super::{BLANK, Rule};
+use crate::check::activemq::Setup;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -14,7 +14,13 @@ while it is being retried. It is advice, since its producer chose the TTL.
 };
 
 fn check(setup: &Setup) -> Vec<Finding> {
-    let dropping = setup.work_entries().filter(|entry| entry.keeping().is_some_and(|keeping| keeping.takes_expired.is(false)));
+    let dropping = setup
+        .work_entries()
+        .filter(|entry| entry.keeping().is_some_and(|keeping| keeping.takes_expired.is(false)));
     let message = "processExpired is false, so a message is deleted when its TTL passes, even while it is being retried";
-    dropping.map(|entry| entry.site.finding(Severity::Advice, message, "Set processExpired to true on the strategy")).collect()
+    dropping
+        .map(|entry| {
+            entry.site.finding(Severity::Advice, message, "Set processExpired to true on the strategy")
+        })
+        .collect()
 }

@@ -1,7 +1,7 @@
-use crate::check::activemq::{Config, Entry, Setup, Strategy};
-use crate::text::{some_of, span};
 use super::{BLANK, Rule};
+use crate::check::activemq::{Config, Entry, Setup, Strategy};
 use crate::check::{Finding, Severity};
+use crate::text::{some_of, span};
 
 pub(super) const RULE: Rule = Rule {
     name: "expiring-dlqs",
@@ -30,26 +30,43 @@ fn judge(setup: &Setup, config: &Config, entry: &Entry) -> Option<Finding> {
     let mut chain = vec![first.target(&entry.destination.example())];
     let (severity, fate) = loop {
         let (here, names) = (chain.last()?, || some_of(chain.iter().map(|queue| &queue.name), 3));
-        let governing = config.entry_for(here).filter(|entry| !matches!(entry.strategy, Strategy::Unknown))?;
+        let governing =
+            config.entry_for(here).filter(|entry| !matches!(entry.strategy, Strategy::Unknown))?;
         // Before 5.17.4 one audit serves all the queues of a strategy, and takes the letter's return for a duplicate.
-        let is_audited = std::ptr::eq(governing, entry) && first.audits.is(true) && !setup.is_since([5, 17, 4]);
+        let is_audited =
+            std::ptr::eq(governing, entry) && first.audits.is(true) && !setup.is_since([5, 17, 4]);
         let onward = governing.keeping().filter(|keeping| !keeping.takes_expired.is(false) && !is_audited);
-        let Some((keeping, next)) = onward.map(|keeping| (keeping, keeping.target(here))).filter(|(_, next)| next != here) else {
+        let Some((keeping, next)) =
+            onward.map(|keeping| (keeping, keeping.target(here))).filter(|(_, next)| next != here)
+        else {
             break (Severity::Advice, "is then deleted".into());
         };
         if chain.contains(&next) {
             break (Severity::Loss, format!("goes round {}, where it is dropped as a duplicate", names()));
         }
         if keeping.expiration.value? <= 0 {
-            break (Severity::Advice, format!("then moves to {}, where its origin and cause are overwritten", next.name));
+            break (
+                Severity::Advice,
+                format!("then moves to {}, where its origin and cause are overwritten", next.name),
+            );
         }
         if chain.len() == LONGEST_CHAIN {
-            break (Severity::Loop, format!("moves on for ever, into a new queue each time: {}", some_of(chain.iter().take(3).map(|queue| &queue.name), 3)));
+            break (
+                Severity::Loop,
+                format!(
+                    "moves on for ever, into a new queue each time: {}",
+                    some_of(chain.iter().take(3).map(|queue| &queue.name), 3)
+                ),
+            );
         }
         chain.push(next);
     };
     let message = format!("A dead letter expires after {after}, and {fate}");
-    let finding = entry.site.finding(severity, message, "Set the strategy's expiration to 0, and capture the dead letters");
+    let finding = entry.site.finding(
+        severity,
+        message,
+        "Set the strategy's expiration to 0, and capture the dead letters",
+    );
     Some(Finding { edits: first.expiration.set(0).into_iter().collect(), ..finding })
 }
 

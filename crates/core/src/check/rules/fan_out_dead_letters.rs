@@ -1,5 +1,5 @@
-use crate::check::activemq::{Destination, Entry, Keeping, SHARED_DLQ, Setup, Site};
 use super::{BLANK, Rule};
+use crate::check::activemq::{Destination, Entry, Keeping, SHARED_DLQ, Setup, Site};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -23,11 +23,17 @@ const APART: &str = r#"individualDeadLetterStrategy queuePrefix="DLQ." destinati
 const USUAL_QUEUES: &str = "Consumer.*.VirtualTopic.>";
 
 fn finding(site: &Site, severity: Severity, entry: Option<&Entry>) -> Finding {
-    let message = "If two subscribers fail the same message, the second dead letter is dropped as a duplicate";
+    let message =
+        "If two subscribers fail the same message, the second dead letter is dropped as a duplicate";
     let Some(individual) = entry.and_then(Entry::keeping).filter(|keeping| keeping.shared.is_none()) else {
-        let finding = site.finding(severity, message, "Give these destinations a policy entry with this strategy");
+        let finding =
+            site.finding(severity, message, "Give these destinations a policy entry with this strategy");
         let edit = entry.and_then(|entry| entry.element.as_ref()?.replace(APART));
-        return Finding { paste: vec![format!("<deadLetterStrategy><{APART}</deadLetterStrategy>")], edits: edit.into_iter().collect(), ..finding };
+        return Finding {
+            paste: vec![format!("<deadLetterStrategy><{APART}</deadLetterStrategy>")],
+            edits: edit.into_iter().collect(),
+            ..finding
+        };
     };
     let finding = site.finding(severity, message, "Set enableAudit to false on the strategy itself");
     Finding { edits: individual.audits.set(false).into_iter().collect(), ..finding }
@@ -37,11 +43,18 @@ fn check(setup: &Setup) -> Vec<Finding> {
     let Some(config) = &setup.config else {
         let queues = setup.live.iter().flat_map(|live| &live.queues);
         let shares = queues.clone().any(|queue| queue.name == SHARED_DLQ);
-        let subscriber = queues.filter(|queue| queue.name.starts_with("Consumer.") && queue.name.contains(".VirtualTopic.")).nth(1);
-        return subscriber.filter(|_| shares).map(|_| finding(&Site { queue: USUAL_QUEUES.into(), place: None }, Severity::Advice, None)).into_iter().collect();
+        let subscriber = queues
+            .filter(|queue| queue.name.starts_with("Consumer.") && queue.name.contains(".VirtualTopic."))
+            .nth(1);
+        return subscriber
+            .filter(|_| shares)
+            .map(|_| finding(&Site { queue: USUAL_QUEUES.into(), place: None }, Severity::Advice, None))
+            .into_iter()
+            .collect();
     };
     let named = config.virtual_queues.iter().map(|(topic, queues)| (topic.site(queues), Severity::Loss));
-    let usual = config.virtual_queues.is_empty().then(|| (config.broker.site(USUAL_QUEUES), Severity::Advice));
+    let usual =
+        config.virtual_queues.is_empty().then(|| (config.broker.site(USUAL_QUEUES), Severity::Advice));
     let virtual_topics = named.chain(usual).filter_map(|(site, severity)| {
         let entry = config.entry_for(&Destination::queue(&site.queue).example())?;
         let keeping = entry.keeping()?;
@@ -49,6 +62,7 @@ fn check(setup: &Setup) -> Vec<Finding> {
         is_dropped.then(|| finding(&site, severity, Some(entry)))
     });
     let is_audited = |keeping: &Keeping| keeping.per_subscriber.is(true) && keeping.audits.is(true);
-    let subscribers = setup.entries().filter(|entry| entry.destination.is_topic && entry.keeping().is_some_and(is_audited));
+    let subscribers =
+        setup.entries().filter(|entry| entry.destination.is_topic && entry.keeping().is_some_and(is_audited));
     virtual_topics.chain(subscribers.map(|entry| finding(&entry.site, Severity::Loss, Some(entry)))).collect()
 }

@@ -1,7 +1,7 @@
 use lazaret_topology::{Queue, QueueKind};
 
-use crate::check::rabbitmq::Scene;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -21,7 +21,8 @@ pub(super) const RULE: Rule = Rule {
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let has_none = queue.kind == QueueKind::Classic && !scene.behaviour.classic_timeout;
     let by_consumer = scene.consumers(queue).any(|consumer| consumer.sets_timeout);
-    let by_policy = queue.policies.first().filter(|policy| policy.definition.contains_key("consumer-timeout"));
+    let by_policy =
+        queue.policies.first().filter(|policy| policy.definition.contains_key("consumer-timeout"));
     let (message, fix) = match by_policy {
         _ if has_none && (by_consumer || queue.arguments.contains_key("x-consumer-timeout")) => (
             "A classic queue refuses x-consumer-timeout here, so the application's declare or consume fails with 406".into(),

@@ -1,10 +1,10 @@
 use lazaret_topology::Queue;
 
+use super::{BLANK, Rule};
 use crate::check::activemq::{Prefetch, Setup};
 use crate::check::rabbitmq::Scene;
-use crate::text::counted;
-use super::{BLANK, Rule};
 use crate::check::{Finding, Severity};
+use crate::text::counted;
 
 pub(super) const RULE: Rule = Rule {
     name: "large-prefetch",
@@ -24,14 +24,24 @@ const LARGEST_USUAL: u64 = 250;
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let limit = Scene::work_limit(queue).filter(|limit| !scene.reach.is_safe(Some(*limit)))?;
-    let greedy = scene.consumers(queue).find(|consumer| consumer.acknowledges && !(1..=LARGEST_USUAL).contains(&consumer.prefetch))?;
-    let held = if greedy.prefetch == 0 { "any number of messages".into() } else { counted(greedy.prefetch, "message") };
+    let greedy = scene
+        .consumers(queue)
+        .find(|consumer| consumer.acknowledges && !(1..=LARGEST_USUAL).contains(&consumer.prefetch))?;
+    let held = if greedy.prefetch == 0 {
+        "any number of messages".into()
+    } else {
+        counted(greedy.prefetch, "message")
+    };
     let message = format!(
         "Consumer {} holds {held} at a time. If it crashes {} times, all of them reach the delivery limit",
         greedy.connection,
         limit + 1
     );
-    Some(Finding::new(Severity::Advice, message, format!("Set its prefetch (basic.qos) to {LARGEST_USUAL} or less")))
+    Some(Finding::new(
+        Severity::Advice,
+        message,
+        format!("Set its prefetch (basic.qos) to {LARGEST_USUAL} or less"),
+    ))
 }
 
 fn check_activemq(setup: &Setup) -> Vec<Finding> {
@@ -41,7 +51,10 @@ fn check_activemq(setup: &Setup) -> Vec<Finding> {
             counted(prefetch.messages, "message")
         );
         let fix = "Set queuePrefetch on the policy entry, or add this to the client's URL";
-        Finding { paste: vec!["jms.prefetchPolicy.queuePrefetch=10".into()], ..prefetch.site.finding(Severity::Advice, message, fix) }
+        Finding {
+            paste: vec!["jms.prefetchPolicy.queuePrefetch=10".into()],
+            ..prefetch.site.finding(Severity::Advice, message, fix)
+        }
     };
     setup.prefetches.iter().filter(|prefetch| prefetch.messages > LARGEST_USUAL).map(finding).collect()
 }

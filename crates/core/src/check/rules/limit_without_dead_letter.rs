@@ -1,8 +1,8 @@
 use lazaret_topology::{Layer, Queue, Role, own_name};
 use serde_json::json;
 
-use crate::check::rabbitmq::{Scene, Step};
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::{Scene, Step};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -35,9 +35,10 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         false => format!("Dead-letter into {target}"),
     };
     let keys = json!({ "dead-letter-exchange": "", "dead-letter-routing-key": target });
-    let mut finding = scene.mend(Finding::new(severity, message, fix), queue, (Layer::Route, keys), |settings| {
-        settings.dead_letter_key.as_ref() == Some(&target)
-    });
+    let mut finding =
+        scene.mend(Finding::new(severity, message, fix), queue, (Layer::Route, keys), |settings| {
+            settings.dead_letter_key.as_ref() == Some(&target)
+        });
     if is_new && !finding.steps.is_empty() {
         finding.steps.insert(0, Step::Declare { queue: target, arguments: arguments.as_object()?.clone() });
     }

@@ -50,8 +50,14 @@ pub struct Rule {
     pub(super) activemq: Option<fn(&Setup) -> Vec<Finding>>,
 }
 
-const BLANK: Rule =
-    Rule { name: "", severities: &[Severity::Advice], summary: "", explanation: "", rabbitmq: None, activemq: None };
+const BLANK: Rule = Rule {
+    name: "",
+    severities: &[Severity::Advice],
+    summary: "",
+    explanation: "",
+    rabbitmq: None,
+    activemq: None,
+};
 
 /// `--fix` takes a queue's findings in this order.
 pub static RULES: &[Rule] = &[

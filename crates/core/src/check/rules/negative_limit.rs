@@ -1,7 +1,7 @@
 use lazaret_topology::{Queue, QueueKind};
 
-use crate::check::rabbitmq::Scene;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -18,13 +18,18 @@ it, even a look in the management UI. It refuses a policy with -1, and so a defi
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let by_policy = queue.policies.first().into_iter().chain(&queue.operator_policy);
-    let mut limits = by_policy.map(|policy| policy.definition.get("delivery-limit")).chain([queue.arguments.get("x-delivery-limit")]);
+    let mut limits = by_policy
+        .map(|policy| policy.definition.get("delivery-limit"))
+        .chain([queue.arguments.get("x-delivery-limit")]);
     let limit = limits.find_map(|limit| limit?.as_i64().filter(|limit| *limit < 0))?;
     if scene.behaviour.negative_is_unlimited || queue.kind != QueueKind::Quorum {
         return None;
     }
     let fate = if scene.has_way_on(queue) { "dead-letters" } else { "deletes" };
-    let message = format!("Its delivery limit of {limit} acts as 0 here, so the first return of a message {fate} it");
+    let message =
+        format!("Its delivery limit of {limit} acts as 0 here, so the first return of a message {fate} it");
     let fix = format!("Set no limit, or {}", scene.behaviour.lifted_limit);
-    Some(scene.mend(Finding::new(Severity::Loss, message, fix), queue, scene.lifted(), |settings| settings.delivery_limit != Some(0)))
+    Some(scene.mend(Finding::new(Severity::Loss, message, fix), queue, scene.lifted(), |settings| {
+        settings.delivery_limit != Some(0)
+    }))
 }

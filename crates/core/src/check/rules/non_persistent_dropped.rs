@@ -1,5 +1,5 @@
-use crate::check::activemq::Setup;
 use super::{BLANK, Rule};
+use crate::check::activemq::Setup;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -14,7 +14,13 @@ message would not outlive a restart either.
 };
 
 fn check(setup: &Setup) -> Vec<Finding> {
-    let dropping = setup.work_entries().filter(|entry| entry.keeping().is_some_and(|keeping| keeping.takes_non_persistent.is(false)));
+    let dropping = setup
+        .work_entries()
+        .filter(|entry| entry.keeping().is_some_and(|keeping| keeping.takes_non_persistent.is(false)));
     let message = "processNonPersistent is false, so a message that is not persistent is deleted when it has used up its retries";
-    dropping.map(|entry| entry.site.finding(Severity::Advice, message, "Set processNonPersistent to true on the strategy")).collect()
+    dropping
+        .map(|entry| {
+            entry.site.finding(Severity::Advice, message, "Set processNonPersistent to true on the strategy")
+        })
+        .collect()
 }

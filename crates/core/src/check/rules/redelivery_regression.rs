@@ -1,5 +1,5 @@
-use crate::check::activemq::{Setup, Site};
 use super::{BLANK, Rule};
+use crate::check::activemq::{Setup, Site};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {

@@ -1,8 +1,8 @@
+use super::{BLANK, Rule};
 use crate::check::activemq::{Client, DEFAULT_ENTRY, Setup};
+use crate::check::{Finding, Severity};
 use crate::jms::TOPIC_PREFIX;
 use crate::text::span;
-use super::{BLANK, Rule};
-use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
     name: "retry-window",
@@ -29,12 +29,19 @@ fn check(setup: &Setup) -> Vec<Finding> {
         let message = match window {
             // The broker's plugin then goes on where the client stops.
             ..SHORTEST if setup.redelivery().is_some() => return None,
-            ..SHORTEST => format!("By {seen_in}, a client gives up after {}, so a longer outage dead-letters every message", span(window)),
+            ..SHORTEST => format!(
+                "By {seen_in}, a client gives up after {}, so a longer outage dead-letters every message",
+                span(window)
+            ),
             SHORTEST..=LONGEST => return None,
-            _ => format!("By {seen_in}, a client retries for {}, so a message that can never be parsed blocks it that long", span(window)),
+            _ => format!(
+                "By {seen_in}, a client retries for {}, so a message that can never be parsed blocks it that long",
+                span(window)
+            ),
         };
         let queue = Some(client.site.queue.as_str()).filter(|queue| *queue != DEFAULT_ENTRY).unwrap_or(">");
-        let (kind, name) = queue.strip_prefix(TOPIC_PREFIX).map_or(("queue", queue), |topic| ("topic", topic));
+        let (kind, name) =
+            queue.strip_prefix(TOPIC_PREFIX).map_or(("queue", queue), |topic| ("topic", topic));
         let policy = format!("<redeliveryPolicy {kind}=\"{}\" {SOUND}/>", quick_xml::escape::escape(name));
         let fix = "Put this among the redeliveryPolicyEntries of the client's connection factory";
         Some(Finding { paste: vec![policy], ..client.site.finding(Severity::Advice, message, fix) })

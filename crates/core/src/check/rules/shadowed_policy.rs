@@ -1,9 +1,9 @@
 use lazaret_topology::Queue;
 
-use crate::check::rabbitmq::Scene;
-use crate::text::some_of;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
+use crate::text::some_of;
 
 pub(super) const RULE: Rule = Rule {
     name: "shadowed-policy",
@@ -19,13 +19,21 @@ policy with `delivery-limit` gives a classic queue nothing, not even its dead-le
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let has_route = queue.settings.dead_letter_exchange.is_some();
-    if let Some(policy) = queue.passed_over.iter().find(|policy| !has_route && policy.definition.contains_key("dead-letter-exchange")) {
+    if let Some(policy) = queue
+        .passed_over
+        .iter()
+        .find(|policy| !has_route && policy.definition.contains_key("dead-letter-exchange"))
+    {
         let key = policy.key_unknown_to(queue.kind)?;
         let message = format!(
             "Policy {} matches it, but is passed over whole, as this type of queue has no {key}. So it has no dead-letter exchange",
             policy.name
         );
-        return Some(Finding::new(Severity::Advice, message, format!("Give this type of queue a policy without {key}")));
+        return Some(Finding::new(
+            Severity::Advice,
+            message,
+            format!("Give this type of queue a policy without {key}"),
+        ));
     }
     let policy = queue.policies.first()?;
     let overrides = |argument: &&String| {
@@ -33,9 +41,18 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         without.arguments.shift_remove(*argument);
         without.settings_under(Some(policy), &scene.behaviour) != queue.settings
     };
-    let is_in_both = |argument: &&String| argument.strip_prefix("x-").is_some_and(|key| policy.definition.contains_key(key));
+    let is_in_both = |argument: &&String| {
+        argument.strip_prefix("x-").is_some_and(|key| policy.definition.contains_key(key))
+    };
     let arguments: Vec<_> = queue.arguments.keys().filter(is_in_both).filter(overrides).collect();
     let arguments = Some(some_of(arguments, 10)).filter(|arguments| !arguments.is_empty())?;
-    let message = format!("Its argument {arguments} overrides policy {}, which therefore does not do what it shows", policy.name);
-    Some(Finding::new(Severity::Advice, message, format!("Declare the queue without {arguments}, or take the key out of the policy")))
+    let message = format!(
+        "Its argument {arguments} overrides policy {}, which therefore does not do what it shows",
+        policy.name
+    );
+    Some(Finding::new(
+        Severity::Advice,
+        message,
+        format!("Declare the queue without {arguments}, or take the key out of the policy"),
+    ))
 }

@@ -1,7 +1,7 @@
-use crate::check::activemq::{Rounds, Setup};
-use crate::redelivery::{RedeliveryPolicy, stacked_attempts};
 use super::{BLANK, Rule};
+use crate::check::activemq::{Rounds, Setup};
 use crate::check::{Finding, Severity};
+use crate::redelivery::{RedeliveryPolicy, stacked_attempts};
 
 pub(super) const RULE: Rule = Rule {
     name: "stacked-redelivery",
@@ -17,7 +17,8 @@ gives 22, and 8 gives 30.
 
 fn check(setup: &Setup) -> Vec<Finding> {
     let known = setup.clients.iter().filter_map(|client| Some((client.policy.most?, client.seen_in))).max();
-    let default = RedeliveryPolicy::default().most.filter(|_| setup.clients.is_empty()).map(|most| (most, "default"));
+    let default =
+        RedeliveryPolicy::default().most.filter(|_| setup.clients.is_empty()).map(|most| (most, "default"));
     let Some((client @ 1.., seen_in)) = known.or(default) else { return Vec::new() };
     let stacked = |rounds: &Rounds| {
         let plugin = rounds.most.value.filter(|most| *most > 0)?.unsigned_abs();
@@ -25,8 +26,14 @@ fn check(setup: &Setup) -> Vec<Finding> {
             "A failing message gets {} attempts before it is dead-lettered: the client's {client} redeliveries (by {seen_in}) start again in each of the plugin's {plugin}",
             stacked_attempts(client, plugin)
         );
-        let fix = format!("Let the plugin alone retry, for {} attempts, with this in the client's URL", stacked_attempts(0, plugin));
-        Some(Finding { paste: vec!["jms.redeliveryPolicy.maximumRedeliveries=0".into()], ..rounds.site.finding(Severity::Advice, message, fix) })
+        let fix = format!(
+            "Let the plugin alone retry, for {} attempts, with this in the client's URL",
+            stacked_attempts(0, plugin)
+        );
+        Some(Finding {
+            paste: vec!["jms.redeliveryPolicy.maximumRedeliveries=0".into()],
+            ..rounds.site.finding(Severity::Advice, message, fix)
+        })
     };
     setup.redelivery().into_iter().flat_map(|plugin| &plugin.rounds).filter_map(stacked).collect()
 }

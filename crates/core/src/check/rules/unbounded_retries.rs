@@ -1,7 +1,7 @@
 use lazaret_topology::{Flow, Queue, QueueKind, Role};
 
-use crate::check::rabbitmq::Scene;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::Scene;
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -18,14 +18,22 @@ wait loop, have the consumer read the count in `x-death` and park the message af
 };
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
-    if queue.role != Role::Work || queue.exclusive || queue.settings.delays_retries || scene.is_frameworks(queue) {
+    if queue.role != Role::Work
+        || queue.exclusive
+        || queue.settings.delays_retries
+        || scene.is_frameworks(queue)
+    {
         return None;
     }
     let is_wait = |name: &&str| scene.topology.queue(name).is_some_and(|target| target.role == Role::Wait);
-    let only_waits = |flow: &Flow<'_>| flow.to.queues.first().filter(|_| flow.to.queues.iter().all(is_wait)).map(|name| (*name).to_owned());
+    let only_waits = |flow: &Flow<'_>| {
+        flow.to.queues.first().filter(|_| flow.to.queues.iter().all(is_wait)).map(|name| (*name).to_owned())
+    };
     let (message, fix) = match scene.flows.leaving(queue).find_map(only_waits) {
         Some(wait) => (
-            format!("A rejected message comes back through {wait} for ever, unless the consumer counts its laps"),
+            format!(
+                "A rejected message comes back through {wait} for ever, unless the consumer counts its laps"
+            ),
             "Have the consumer park a message after some laps, by the count in x-death",
         ),
         None if queue.settings.delivery_limit.is_some() => return None,

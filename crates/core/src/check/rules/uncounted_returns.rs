@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 
 use lazaret_topology::Queue;
 
-use crate::check::rabbitmq::{Observed, Scene};
-use crate::text::some_of;
 use super::{BLANK, Rule};
+use crate::check::rabbitmq::{Observed, Scene};
 use crate::check::{Finding, Severity};
+use crate::text::some_of;
 
 pub(super) const RULE: Rule = Rule {
     name: "uncounted-returns",
@@ -81,30 +81,50 @@ fn suspects(scene: &Scene<'_>, queue: &Queue) -> String {
     for consumer in scene.consumers(queue).filter(|consumer| consumer.acknowledges) {
         let library = consumer.library.to_lowercase();
         let known = LIBRARIES.iter().enumerate().find(|(_, (mark, _))| library.contains(mark));
-        let unknown = || (LIBRARIES.len() - 2, if library.is_empty() { "an unknown client" } else { &consumer.library });
+        let unknown = || {
+            (LIBRARIES.len() - 2, if library.is_empty() { "an unknown client" } else { &consumer.library })
+        };
         let rank = known.map_or_else(unknown, |(rank, (_, habit))| (rank, *habit));
         ranked.entry(rank).or_default().push(&consumer.connection);
     }
-    let described: Vec<_> = ranked.iter().map(|((_, habit), connections)| format!("{habit} ({})", some_of(connections, 3))).collect();
-    if described.is_empty() { String::new() } else { format!(". Its consumers, the likeliest first: {}", described.join("; ")) }
+    let described: Vec<_> = ranked
+        .iter()
+        .map(|((_, habit), connections)| format!("{habit} ({})", some_of(connections, 3)))
+        .collect();
+    if described.is_empty() {
+        String::new()
+    } else {
+        format!(". Its consumers, the likeliest first: {}", described.join("; "))
+    }
 }
 
 /// Whether there were more redeliveries than all the messages that can have been delivered are allowed.
 fn is_looping(observed: &Observed, limit: u64) -> bool {
-    let exceeds = |again: f64, all: f64| again > (limit + 1) as f64 * (all - again + observed.depth.max(1) as f64);
+    let exceeds =
+        |again: f64, all: f64| again > (limit + 1) as f64 * (all - again + observed.depth.max(1) as f64);
     let (again, all) = (observed.redeliveries, observed.deliveries);
     again.per_second > 0.0
-        && (exceeds(again.total as f64, all.total as f64) || exceeds(again.per_second * RATE_WINDOW, all.per_second * RATE_WINDOW))
+        && (exceeds(again.total as f64, all.total as f64)
+            || exceeds(again.per_second * RATE_WINDOW, all.per_second * RATE_WINDOW))
 }
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
-    let limit = Scene::work_limit(queue).filter(|limit| !scene.behaviour.nack_counts && !scene.reach.is_safe(Some(*limit)))?;
+    let limit = Scene::work_limit(queue)
+        .filter(|limit| !scene.behaviour.nack_counts && !scene.reach.is_safe(Some(*limit)))?;
     let (severity, message) = match scene.observed(queue).filter(|observed| is_looping(observed, limit)) {
         Some(observed) => (
             Severity::Loop,
-            format!("It is looping now, at {:.0} redeliveries a second: more than its limit of {limit} allows, so the returns do not count", observed.redeliveries.per_second),
+            format!(
+                "It is looping now, at {:.0} redeliveries a second: more than its limit of {limit} allows, so the returns do not count",
+                observed.redeliveries.per_second
+            ),
         ),
-        None => (Severity::Advice, format!("A message that is nacked with requeue, or times out, never reaches its limit of {limit} and comes back for ever")),
+        None => (
+            Severity::Advice,
+            format!(
+                "A message that is nacked with requeue, or times out, never reaches its limit of {limit} and comes back for ever"
+            ),
+        ),
     };
     let fix = "Put `lazaret guard` before the consumers; or return with basic.reject, once the dead-letter queue is protected; or check x-acquired-count in the consumer; or do not requeue failures that are certain to repeat";
     Some(Finding::new(severity, message + &suspects(scene, queue), fix))

@@ -74,16 +74,22 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
         Some(file) => check::check_file(file, &request, session.named_context()?.as_ref())?,
         None => {
             if args.fix && request.version.is_some() {
-                return Err(Error::input("a live broker is mended for the version that it runs; leave --broker-version out"));
+                return Err(Error::input(
+                    "a live broker is mended for the version that it runs; leave --broker-version out",
+                ));
             }
             let broker = session.broker().await?;
-            request.client_urls.extend(session.broker_url().filter(|url| url.contains("jms.redeliveryPolicy.")));
+            request
+                .client_urls
+                .extend(session.broker_url().filter(|url| url.contains("jms.redeliveryPolicy.")));
             let context = broker.tuner().is_none().then(|| session.existing_context()).transpose()?.flatten();
             let audit = check::check_live(&*broker, &request, context.as_ref()).await?;
             match args.fix {
                 false => audit,
                 true => {
-                    let Some(report) = mend(session, &*broker, &audit).await? else { return Ok(Status::done_if(audit.passes())) };
+                    let Some(report) = mend(session, &*broker, &audit).await? else {
+                        return Ok(Status::done_if(audit.passes()));
+                    };
                     let mut after = check::check_live(&*broker, &request, None).await?;
                     after.is_partial |= report.error.is_some() || !report.unconfirmed.is_empty();
                     fixed = if report.changes > 0 { json!(report) } else { fixed };
@@ -98,7 +104,9 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
             print::lines(&audit).iter().for_each(|line| tell(line));
             print::patch(patch);
         }
-        _ => session.terminal.answer_with(|| merged(audit.to_json(), fixed), || print::lines(&audit).iter().for_each(say)),
+        _ => session
+            .terminal
+            .answer_with(|| merged(audit.to_json(), fixed), || print::lines(&audit).iter().for_each(say)),
     }
     Ok(Status::done_if(audit.passes()))
 }
@@ -110,7 +118,10 @@ async fn mend(session: &Session, broker: &dyn Broker, audit: &Audit) -> Result<O
         tell("There is nothing that a policy can mend.");
         return Ok(Some(fix::Report::default()));
     }
-    let plan: Vec<_> = [format!("On {}:", broker.describe())].into_iter().chain(steps.iter().map(|step| format!("  {}.", step.describe()))).collect();
+    let plan: Vec<_> = [format!("On {}:", broker.describe())]
+        .into_iter()
+        .chain(steps.iter().map(|step| format!("  {}.", step.describe())))
+        .collect();
     if !session.terminal.dry_run {
         tuner.check_rights()?;
     }
@@ -130,7 +141,12 @@ pub(super) async fn undo(session: &Session, context: &Context, job: JobId) -> Re
         Some(_) => format!("Put policy {name} back as it was."),
         None => format!("Remove policy {name}."),
     };
-    let plan: Vec<_> = undoing.policies.iter().map(line).chain(["The findings come back. Queues that the fix declared stay.".into()]).collect();
+    let plan: Vec<_> = undoing
+        .policies
+        .iter()
+        .map(line)
+        .chain(["The findings come back. Queues that the fix declared stay.".into()])
+        .collect();
     if !undoing.policies.is_empty() {
         if !session.terminal.approve(&plan, json!({ "job": job }))? {
             return Ok(Status::Done);
@@ -138,23 +154,35 @@ pub(super) async fn undo(session: &Session, context: &Context, job: JobId) -> Re
         tell("Waiting for the statistics to show that the queues are empty.");
         fix::undo(context, &*broker, job, &undoing).await?;
     }
-    session.terminal.answer(&json!({ "job": job, "undone": undoing.policies.len() }), || match undoing.policies.is_empty() {
-        true => say(format!("Nothing of job {job} is in force.")),
-        false => say(format!("Job {job} is undone.")),
+    session.terminal.answer(&json!({ "job": job, "undone": undoing.policies.len() }), || {
+        match undoing.policies.is_empty() {
+            true => say(format!("Nothing of job {job} is in force.")),
+            false => say(format!("Job {job} is undone.")),
+        }
     });
     Ok(Status::Done)
 }
 
 pub(super) fn explain(session: &Session, args: ExplainArgs) -> Result<Status> {
-    let to_json = |rule: &lazaret_core::check::Rule| {
-        json!({ "rule": rule.name, "brokers": rule.brokers(), "severities": rule.severities, "summary": rule.summary, "explanation": rule.explanation })
-    };
+    let to_json = |rule: &lazaret_core::check::Rule| json!({ "rule": rule.name, "brokers": rule.brokers(), "severities": rule.severities, "summary": rule.summary, "explanation": rule.explanation });
     match args.rule.as_deref().map(find_rule).transpose()? {
-        Some(rule) => session.terminal.answer(&to_json(rule), || rule.page().trim_start_matches("## ").lines().for_each(say)),
-        None => session.terminal.answer(&json!({ "rules": RULES.iter().map(to_json).collect::<Vec<_>>() }), || {
-            let rows = RULES.iter().map(|rule| [rule.name.into(), rule.brokers().into(), rule.severities[0].to_string(), rule.summary.into()]);
-            table(["RULE", "BROKER", "AT WORST", "FINDS"], rows);
-        }),
+        Some(rule) => session
+            .terminal
+            .answer(&to_json(rule), || rule.page().trim_start_matches("## ").lines().for_each(say)),
+        None => session.terminal.answer(
+            &json!({ "rules": RULES.iter().map(to_json).collect::<Vec<_>>() }),
+            || {
+                let rows = RULES.iter().map(|rule| {
+                    [
+                        rule.name.into(),
+                        rule.brokers().into(),
+                        rule.severities[0].to_string(),
+                        rule.summary.into(),
+                    ]
+                });
+                table(["RULE", "BROKER", "AT WORST", "FINDS"], rows);
+            },
+        ),
     }
     Ok(Status::Done)
 }
@@ -162,7 +190,10 @@ pub(super) fn explain(session: &Session, args: ExplainArgs) -> Result<Status> {
 pub(super) async fn probe(session: &Session) -> Result<Status> {
     let broker = session.broker().await?;
     let version = probe::tuner(&*broker)?.version();
-    let plan = format!("Declare three scratch queues on {}, fail four messages of its own there, and remove the queues.", broker.describe());
+    let plan = format!(
+        "Declare three scratch queues on {}, fail four messages of its own there, and remove the queues.",
+        broker.describe()
+    );
     if !session.terminal.approve(&[plan], json!({}))? {
         return Ok(Status::Done);
     }

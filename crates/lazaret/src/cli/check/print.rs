@@ -22,7 +22,8 @@ pub(super) fn lines(audit: &Audit) -> Vec<String> {
     let mut groups: Vec<Vec<&Finding>> = Vec::new();
     let mut known = foldhash::HashMap::default();
     for finding in &report.findings {
-        let like = (!finding.is_serious()).then(|| *known.entry((finding.rule, &finding.message)).or_insert(groups.len()));
+        let like = (!finding.is_serious())
+            .then(|| *known.entry((finding.rule, &finding.message)).or_insert(groups.len()));
         match like.and_then(|at| groups.get_mut(at)) {
             Some(group) => group.push(finding),
             None => groups.push(vec![finding]),
@@ -34,17 +35,30 @@ pub(super) fn lines(audit: &Audit) -> Vec<String> {
         lines.extend([format!("  {}.", first.message), format!("  Fix: {}.", first.fix)]);
         lines.extend(first.paste.iter().map(|text| format!("    {text}")));
         if !others.is_empty() {
-            lines.push(format!("  The same for {}.", some_of(others.iter().map(|other| name(other, has_vhosts)), 8)));
+            lines.push(format!(
+                "  The same for {}.",
+                some_of(others.iter().map(|other| name(other, has_vhosts)), 8)
+            ));
         }
         lines.push(String::new());
     }
-    lines.extend(report.ended.iter().map(|ended| format!("The upgrade ends {} on {}.", ended.rule, ended.queue)));
+    lines.extend(
+        report.ended.iter().map(|ended| format!("The upgrade ends {} on {}.", ended.rule, ended.queue)),
+    );
     let accepted = report.accepted.iter();
-    lines.extend(accepted.map(|accepted| format!("Accepted: {} on {} ({}).", accepted.finding.rule, accepted.finding.queue, accepted.reason)));
+    lines.extend(accepted.map(|accepted| {
+        format!("Accepted: {} on {} ({}).", accepted.finding.rule, accepted.finding.queue, accepted.reason)
+    }));
     lines.extend(report.unjudged().iter().map(|what| format!("Not judged: {what}.")));
-    let count = |severity| thousands(report.findings.iter().filter(|finding| finding.severity == severity).count() as u64);
+    let count = |severity| {
+        thousands(report.findings.iter().filter(|finding| finding.severity == severity).count() as u64)
+    };
     let [loss, loops, advice] = [Severity::Loss, Severity::Loop, Severity::Advice].map(count);
-    lines.push(format!("Checked {}. {}: {loss} loss, {loops} loop, {advice} advice.", audit.subject, counted(report.findings.len() as u64, "finding")));
+    lines.push(format!(
+        "Checked {}. {}: {loss} loss, {loops} loop, {advice} advice.",
+        audit.subject,
+        counted(report.findings.len() as u64, "finding")
+    ));
     lines.extend(report.findings.first().map(|worst| format!("→ lazaret explain {}", worst.rule)));
     lines
 }

@@ -36,16 +36,26 @@ impl Report {
         match self.unconfirmed.is_empty() {
             _ if self.error.is_some() => format!("{changes} made before it failed"),
             true => format!("{changes} made and confirmed"),
-            false => format!("{changes} made, but not confirmed by {}; see the broker's log", some_of(&self.unconfirmed, 5)),
+            false => format!(
+                "{changes} made, but not confirmed by {}; see the broker's log",
+                some_of(&self.unconfirmed, 5)
+            ),
         }
     }
 }
 
 pub fn tuner(broker: &dyn Broker) -> Result<&dyn Tuner> {
-    broker.tuner().ok_or_else(|| Error::input("that needs a RabbitMQ; for ActiveMQ, `lazaret check activemq.xml --fix` prints a patch"))
+    broker.tuner().ok_or_else(|| {
+        Error::input("that needs a RabbitMQ; for ActiveMQ, `lazaret check activemq.xml --fix` prints a patch")
+    })
 }
 
-pub async fn apply(context: &Context, broker: &dyn Broker, steps: &[Step], observer: &dyn Observer) -> Result<Report> {
+pub async fn apply(
+    context: &Context,
+    broker: &dyn Broker,
+    steps: &[Step],
+    observer: &dyn Observer,
+) -> Result<Report> {
     let (tuner, source) = (tuner(broker)?, broker.source(""));
     let plan = json!(Plan { broker: source.broker, vhost: source.vhost, steps: steps.into() });
     let title = format!("{} on {}", counted(steps.len() as u64, "change"), broker.describe());
@@ -77,13 +87,17 @@ pub async fn plan_undo(context: &Context, broker: &dyn Broker, id: JobId) -> Res
         (vault.job(id)?, vault.job_plan(id)?)
     };
     let plan = Plan::deserialize(plan).ok().filter(|_| job.kind == KIND);
-    let plan = plan.ok_or_else(|| Error::input(format!("job {id} is a {}, and only a fix can be undone", job.kind)))?;
+    let plan = plan
+        .ok_or_else(|| Error::input(format!("job {id} is a {}, and only a fix can be undone", job.kind)))?;
     let source = broker.source("");
     if job.state == JobState::Running {
         return Err(lazaret_vault::Error::JobTaken(id).into());
     }
     if (&source.broker, &source.vhost) != (&plan.broker, &plan.vhost) {
-        return Err(Error::refused(format!("job {id} was for vhost {} of {}; point --broker there", plan.vhost, plan.broker)));
+        return Err(Error::refused(format!(
+            "job {id} was for vhost {} of {}; point --broker there",
+            plan.vhost, plan.broker
+        )));
     }
     tuner(broker)?.plan_undo(&plan.steps).await
 }

@@ -63,20 +63,35 @@ impl Audit {
 }
 
 /// The version to judge by and, for an upgrade, the one before it.
-fn versions<V: PartialOrd + Copy>(request: &Request, stated: Option<V>, parse: fn(&str) -> Option<V>, example: &str) -> Result<(Option<V>, Option<V>)> {
+fn versions<V: PartialOrd + Copy>(
+    request: &Request,
+    stated: Option<V>,
+    parse: fn(&str) -> Option<V>,
+    example: &str,
+) -> Result<(Option<V>, Option<V>)> {
     let read = |flag: &str, text: &Option<String>| {
         let invalid = || Error::input(format!("{flag} takes a version such as {example}"));
         text.as_deref().map(|text| parse(text).ok_or_else(invalid)).transpose()
     };
-    match (read("--broker-version", &request.version)?.or(stated), read("--upgrade-to", &request.upgrade_to)?) {
+    match (read("--broker-version", &request.version)?.or(stated), read("--upgrade-to", &request.upgrade_to)?)
+    {
         (present, None) => Ok((present, None)),
-        (None, Some(_)) => Err(Error::input("the version to upgrade from is not known; give it with --broker-version")),
-        (present, target) if target < present => Err(Error::input("--upgrade-to names an older version than the present one")),
+        (None, Some(_)) => {
+            Err(Error::input("the version to upgrade from is not known; give it with --broker-version"))
+        }
+        (present, target) if target < present => {
+            Err(Error::input("--upgrade-to names an older version than the present one"))
+        }
         (present, target) => Ok((target, present)),
     }
 }
 
-fn judge_rabbitmq(vhosts: &[Vhost], stated: Option<Version>, request: &Request, is_file: bool) -> Result<Audit> {
+fn judge_rabbitmq(
+    vhosts: &[Vhost],
+    stated: Option<Version>,
+    request: &Request,
+    is_file: bool,
+) -> Result<Audit> {
     let (version, before) = versions(request, stated, Version::parse, "4.3")?;
     let mut behaviour = version.map_or(Behaviour::LATEST, Behaviour::of);
     // A fix for an upgrade is made before it, and so must suit both versions.
@@ -91,15 +106,25 @@ fn judge_rabbitmq(vhosts: &[Vhost], stated: Option<Version>, request: &Request, 
         if request.wants_fixes {
             let shown: BTreeSet<_> = report.findings.iter().map(|finding| &finding.queue).collect();
             let is_ignored = |finding: &Finding| {
-                (before.is_some() && !shown.contains(&finding.queue)) || request.accepted.iter().any(|accepted| accepted.covers(finding))
+                (before.is_some() && !shown.contains(&finding.queue))
+                    || request.accepted.iter().any(|accepted| accepted.covers(finding))
             };
             audit.plans.push((vhost.name.clone(), plan_fixes(vhost, behaviour, is_file, &is_ignored)));
         }
         audit.report.absorb(report);
     }
     match version {
-        None => audit.report.cannot_judge(format!("the version, which the file does not state; {} is assumed, or pass --broker-version", behaviour.since), None),
-        Some(version) if !Behaviour::knows(version) => audit.report.cannot_judge(format!("RabbitMQ {version} itself, which is taken to behave as {} does", behaviour.since), None),
+        None => audit.report.cannot_judge(
+            format!(
+                "the version, which the file does not state; {} is assumed, or pass --broker-version",
+                behaviour.since
+            ),
+            None,
+        ),
+        Some(version) if !Behaviour::knows(version) => audit.report.cannot_judge(
+            format!("RabbitMQ {version} itself, which is taken to behave as {} does", behaviour.since),
+            None,
+        ),
         Some(_) => {}
     }
     let queues = counted(vhosts.iter().map(|vhost| vhost.definitions.queues.len() as u64).sum(), "queue");
@@ -118,7 +143,10 @@ fn judge_activemq(mut setup: Setup, request: &Request, letters: &[Client]) -> Re
     setup.release = release;
     let mut report = setup.check();
     if release.is_none() {
-        report.cannot_judge("the version, which the file does not state; the latest is assumed, or pass --broker-version", None);
+        report.cannot_judge(
+            "the version, which the file does not state; the latest is assumed, or pass --broker-version",
+            None,
+        );
     }
     setup.release = before;
     Ok(if before.is_some() { report.since(setup.check()) } else { report })
@@ -127,15 +155,26 @@ fn judge_activemq(mut setup: Setup, request: &Request, letters: &[Client]) -> Re
 /// The redelivery policy of each queue's clients, from the latest of its dead letters that `is_wanted` passes.
 fn clients_in(vault: &Vault, is_wanted: impl Fn(&Source) -> bool) -> Result<Vec<Client>> {
     let mut rows = vault.sample(&vault.sampler()?, |_| true, LETTERS_READ)?;
-    rows.retain(|row| row.kind.source.vhost.is_empty() && row.size <= LARGEST_READ && is_wanted(&row.kind.source));
+    rows.retain(|row| {
+        row.kind.source.vhost.is_empty() && row.size <= LARGEST_READ && is_wanted(&row.kind.source)
+    });
     rows.sort_by_key(|row| std::cmp::Reverse(row.died_at));
     let (mut clients, mut known) = (Vec::new(), BTreeSet::new());
     for row in &rows {
-        let Some(origin) = row.kind.origin.as_deref().filter(|origin| !known.contains(origin)) else { continue };
+        let Some(origin) = row.kind.origin.as_deref().filter(|origin| !known.contains(origin)) else {
+            continue;
+        };
         let letters = vault.load(&[row.id])?;
-        if let Some(policy) = letters.iter().find_map(|letter| RedeliveryPolicy::in_cause(&letter.message.view().text(jms::CAUSE)?)) {
+        if let Some(policy) = letters
+            .iter()
+            .find_map(|letter| RedeliveryPolicy::in_cause(&letter.message.view().text(jms::CAUSE)?))
+        {
             known.insert(origin);
-            clients.push(Client { site: Site { queue: origin.into(), place: None }, seen_in: "its dead letters", policy });
+            clients.push(Client {
+                site: Site { queue: origin.into(), place: None },
+                seen_in: "its dead letters",
+                policy,
+            });
         }
     }
     Ok(clients)
@@ -146,14 +185,18 @@ pub async fn check_live(broker: &dyn Broker, request: &Request, context: Option<
     let audit = match broker.configuration(request.all_vhosts).await? {
         Configuration::RabbitMq { version, vhosts, hidden, unjudged } => {
             let mut audit = judge_rabbitmq(&vhosts, Some(version), request, false)?;
-            let hidden = hidden.iter().map(|vhost| format!("cannot see vhost {vhost}; give this user a permission entry for it"));
+            let hidden = hidden
+                .iter()
+                .map(|vhost| format!("cannot see vhost {vhost}; give this user a permission entry for it"));
             audit.is_partial = hidden.len() > 0;
             hidden.chain(unjudged).for_each(|what| audit.report.cannot_judge(what, None));
             Audit { subject: format!("{}: {}", broker.describe(), audit.subject), ..audit }
         }
         Configuration::ActiveMq(setup) => {
             let own = broker.source("").broker;
-            let letters = context.map(|context| clients_in(&context.vault(), |source| source.broker == own)).transpose()?;
+            let letters = context
+                .map(|context| clients_in(&context.vault(), |source| source.broker == own))
+                .transpose()?;
             let report = judge_activemq(*setup, request, &letters.unwrap_or_default())?;
             Audit { subject: broker.describe(), report, ..Audit::default() }
         }

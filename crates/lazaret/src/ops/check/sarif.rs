@@ -14,14 +14,17 @@ fn plain(text: &str) -> Value {
 }
 
 fn result(finding: &Finding, accepted_because: Option<&str>) -> Value {
-    let whole_name = finding.vhost.iter().chain([&finding.queue]).map(String::as_str).collect::<Vec<_>>().join("/");
+    let whole_name =
+        finding.vhost.iter().chain([&finding.queue]).map(String::as_str).collect::<Vec<_>>().join("/");
     let mut location = json!({ "logicalLocations": [{ "name": finding.queue, "fullyQualifiedName": whole_name, "kind": "resource" }] });
     if let Some(place) = &finding.place {
         let scheme = if place.file.starts_with('/') { "file://" } else { "" };
         let uri = format!("{scheme}{}", utf8_percent_encode(&place.file, IN_PATH));
-        location["physicalLocation"] = json!({ "artifactLocation": { "uri": uri }, "region": { "startLine": place.line } });
+        location["physicalLocation"] =
+            json!({ "artifactLocation": { "uri": uri }, "region": { "startLine": place.line } });
     }
-    let suppressions = accepted_because.map(|reason| json!({ "kind": "external", "status": "accepted", "justification": reason }));
+    let suppressions = accepted_because
+        .map(|reason| json!({ "kind": "external", "status": "accepted", "justification": reason }));
     json!({
         "ruleId": finding.rule,
         "level": if finding.is_serious() { "error" } else { "note" },
@@ -37,8 +40,13 @@ pub fn log(audit: &Audit) -> Value {
         json!({ "id": rule.name, "shortDescription": { "text": rule.summary }, "help": { "text": rule.explanation, "markdown": rule.explanation } })
     });
     let open = audit.report.findings.iter().map(|finding| result(finding, None));
-    let accepted = audit.report.accepted.iter().map(|accepted| result(&accepted.finding, Some(&accepted.reason)));
-    let notes = audit.report.unjudged().into_iter().map(|what| json!({ "level": "note", "message": plain(&format!("Not judged: {what}.")) }));
+    let accepted =
+        audit.report.accepted.iter().map(|accepted| result(&accepted.finding, Some(&accepted.reason)));
+    let notes = audit
+        .report
+        .unjudged()
+        .into_iter()
+        .map(|what| json!({ "level": "note", "message": plain(&format!("Not judged: {what}.")) }));
     json!({
         "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",
         "version": "2.1.0",

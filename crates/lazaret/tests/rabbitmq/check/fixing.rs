@@ -9,11 +9,18 @@ use crate::{Shop, order};
 #[test]
 fn a_fix_asks_first_is_recorded_and_is_undone_only_when_nothing_is_exposed() {
     let shop = Shop::with_exposed_dlq();
-    shop.policy("policies", "limits", "^dlq$", json!({ "delivery-limit": 20, "queue-leader-locator": "balanced" }));
+    shop.policy(
+        "policies",
+        "limits",
+        "^dlq$",
+        json!({ "delivery-limit": 20, "queue-leader-locator": "balanced" }),
+    );
     shop.kill([order(1)]);
     shop.cli.run("check --fix --dry-run").exits(1).says("Set policy lazaret.fix-limit.dlq");
     shop.cli.run("check --fix").exits(3).says("--yes");
-    let reader = Cli::new().with("LAZARET_BROKER", shop.user("management", Some([".*"; 3]))).with("LAZARET_MANAGEMENT", &shop.broker.management);
+    let reader = Cli::new()
+        .with("LAZARET_BROKER", shop.user("management", Some([".*"; 3])))
+        .with("LAZARET_MANAGEMENT", &shop.broker.management);
     reader.run("check --fix --yes").exits(3).says("policymaker");
     assert_eq!(shop.names("policies"), ["limits"]);
 
@@ -22,10 +29,16 @@ fn a_fix_asks_first_is_recorded_and_is_undone_only_when_nothing_is_exposed() {
     shop.cli.run("jobs show 1").says("1 change made and confirmed");
     shop.cli.run("jobs undo 1 --yes").exits(3).says("holds 1 message");
     let elsewhere = empty_vhost();
-    shop.cli.run(&format!("jobs undo 1 --yes --broker {}", elsewhere.url())).exits(3).says("point --broker there");
+    shop.cli
+        .run(&format!("jobs undo 1 --yes --broker {}", elsewhere.url()))
+        .exits(3)
+        .says("point --broker there");
     assert_eq!(shop.cli.ok("capture dlq")["captured"], 1);
     assert_eq!(shop.cli.ok("jobs undo 1")["undone"], 1);
-    assert_eq!((shop.names("policies"), shop.cli.ok("jobs undo 1")["undone"].take()), (vec!["limits".into()], json!(0)));
+    assert_eq!(
+        (shop.names("policies"), shop.cli.ok("jobs undo 1")["undone"].take()),
+        (vec!["limits".into()], json!(0))
+    );
     shop.cli.run("history").says("fix").says("undo");
     shop.cli.run("jobs undo 2 --yes").exits(2).says("only a fix");
 }
@@ -38,7 +51,8 @@ fn a_frameworks_queues_are_left_alone() {
     shop.queue("sales", "quorum", json!({}));
     shop.queue("billing", "quorum", json!({ "x-delivery-limit": 20 }));
     shop.bind("nsb.v2.delay-delivery", "#.billing", "billing");
-    let findings = shop.cli.run("check --fix --yes --json").exits(1).says("NServiceBus owns").json()["findings"].take();
+    let findings =
+        shop.cli.run("check --fix --yes --json").exits(1).says("NServiceBus owns").json()["findings"].take();
     assert!(findings.as_array().unwrap().iter().all(|finding: &Value| finding["paste"] == json!([])));
     assert_eq!(shop.cli.hazards(""), ["limit-without-dead-letter billing"]);
     assert_eq!(shop.names("policies"), ["nsb.sales.delivery-limit"]);

@@ -157,7 +157,12 @@ fn a_limit_of_minus_one_drops_before_4_and_the_patched_file_does_not() {
     shop.cli.write("defs.json", format!("{:#}\n", json!({ "queues": [queue] })));
     let survives_a_look = || {
         shop.delete_queue("dlq");
-        shop.api("POST", "definitions", &[], serde_json::from_str::<Value>(&shop.cli.read("defs.json")).unwrap());
+        shop.api(
+            "POST",
+            "definitions",
+            &[],
+            serde_json::from_str::<Value>(&shop.cli.read("defs.json")).unwrap(),
+        );
         shop.publish([order_to("dlq", 1)]);
         shop.look_often("dlq") > 1
     };

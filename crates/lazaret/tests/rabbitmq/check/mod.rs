@@ -39,7 +39,9 @@ fn a_sound_vhost_passes_and_its_export_is_judged_alike() {
     let shop = Shop::with_unlimited_dlq();
     shop.queue("jobs", "classic", into("jobs.wait"));
     shop.queue("jobs.wait", "classic", with(into("jobs"), "x-message-ttl", 60_000));
-    let reader = Cli::new().with("LAZARET_BROKER", shop.user("management", Some(["^$"; 3]))).with("LAZARET_MANAGEMENT", &shop.broker.management);
+    let reader = Cli::new()
+        .with("LAZARET_BROKER", shop.user("management", Some(["^$"; 3])))
+        .with("LAZARET_MANAGEMENT", &shop.broker.management);
     assert_eq!(reader.hazards(""), NONE);
     reader.run("check").says("lacks the monitoring tag");
 
@@ -50,7 +52,11 @@ fn a_sound_vhost_passes_and_its_export_is_judged_alike() {
     }
     shop.cli.write("whole.json", format!("{export:#}"));
     assert_eq!([shop.cli.hazards(""), shop.cli.hazards("whole.json")], [["dlq-delivery-limit dlq"]; 2]);
-    shop.cli.run("check --fix --yes").exits(1).says("Operator policy cap overrides").says("nothing that a policy can mend");
+    shop.cli
+        .run("check --fix --yes")
+        .exits(1)
+        .says("Operator policy cap overrides")
+        .says("nothing that a policy can mend");
     shop.cli.write("own.json", shop.api("GET", "definitions", &[], Value::Null).to_string());
     assert_eq!(column(&shop.cli.findings("own.json", "unbounded-retries"), "queue"), json!(["jobs"]));
 }
@@ -58,12 +64,14 @@ fn a_sound_vhost_passes_and_its_export_is_judged_alike() {
 #[test]
 fn all_vhosts_says_which_it_cannot_see() {
     let (shop, other) = (Shop::with_exposed_dlq(), Shop::new());
-    let monitor = Cli::new().with("LAZARET_BROKER", other.user("monitoring", Some(["^$"; 3]))).with("LAZARET_MANAGEMENT", &shop.broker.management);
+    let monitor = Cli::new()
+        .with("LAZARET_BROKER", other.user("monitoring", Some(["^$"; 3])))
+        .with("LAZARET_MANAGEMENT", &shop.broker.management);
     monitor.run("check").exits(0).says("pass --all-vhosts");
     monitor.run("check --all-vhosts").exits(1).says(&format!("cannot see vhost {}", shop.name));
     let user = other.user("monitoring", Some(["^$"; 3]));
-    let name = user.split(['/', ':']).nth(3).unwrap();
-    shop.api("PUT", "permissions", &[name], json!({ "configure": "^$", "write": "^$", "read": "^$" }));
+    let name = user.parse::<lazaret_amqp::Endpoint>().unwrap().user;
+    shop.api("PUT", "permissions", &[&name], json!({ "configure": "^$", "write": "^$", "read": "^$" }));
     let found = monitor.with("LAZARET_BROKER", user).findings("--all-vhosts", "dlq-delivery-limit");
     assert_eq!(column(&found, "vhost"), json!([shop.name]));
 }
@@ -82,10 +90,15 @@ fn a_nack_loop_is_reported_only_where_nacks_do_not_count() {
     if version() < (4, 3) {
         shop.await_depth("dlq", 1);
         assert_eq!(shop.cli.findings("", "uncounted-returns"), [Value::Null; 0]);
-        assert_eq!(column(&shop.cli.findings("--upgrade-to 4.3", "uncounted-returns"), "severity"), json!(["advice"]));
+        assert_eq!(
+            column(&shop.cli.findings("--upgrade-to 4.3", "uncounted-returns"), "severity"),
+            json!(["advice"])
+        );
         return;
     }
-    let found = wait_for("the counters show it", || shop.cli.findings("", "uncounted-returns").pop().filter(|finding| finding["severity"] == "loop"));
+    let found = wait_for("the counters show it", || {
+        shop.cli.findings("", "uncounted-returns").pop().filter(|finding| finding["severity"] == "loop")
+    });
     assert!(found["message"].as_str().unwrap().contains("Its consumers, the likeliest first"), "{found}");
     assert_eq!(shop.depth("dlq"), 0);
     drop(consumer);
@@ -115,7 +128,12 @@ fn the_spring_example_in_the_docs_ends_a_loop() {
 fn settings_without_effect_are_told_by_version() {
     let shop = empty_vhost();
     shop.policy("policies", "timeouts", "^slow$", json!({ "consumer-timeout": 60_000 }));
-    shop.policy("policies", "both", "^mixed$", json!({ "delivery-limit": 5, "dead-letter-exchange": "amq.fanout" }));
+    shop.policy(
+        "policies",
+        "both",
+        "^mixed$",
+        json!({ "delivery-limit": 5, "dead-letter-exchange": "amq.fanout" }),
+    );
     ["slow", "mixed"].iter().for_each(|queue| shop.queue(queue, "classic", json!({})));
     wait_until("it has reported", || statistic(&shop, "mixed", "effective_policy_definition").is_object());
     assert_eq!(statistic(&shop, "mixed", "effective_policy_definition"), json!({}));
@@ -125,8 +143,17 @@ fn settings_without_effect_are_told_by_version() {
     let (mut connection, channel) = shop.connect();
     let mut timeout = lazaret_amqp::TableBuilder::default();
     timeout.text("x-queue-type", "classic").int("x-consumer-timeout", 60_000);
-    let declared = block_on(connection.call(channel, Request::DeclareQueue { name: "timed", exclusive: false, arguments: timeout.as_table() }));
-    shop.cli.write("timed.json", json!({ "queues": [{ "name": "timed", "arguments": { "x-consumer-timeout": 60_000 } }] }).to_string());
-    let found = shop.cli.findings(&format!("timed.json --broker-version {}.{}", version().0, version().1), "ineffective-consumer-timeout");
+    let declared = block_on(connection.call(
+        channel,
+        Request::DeclareQueue { name: "timed", exclusive: false, arguments: timeout.as_table() },
+    ));
+    shop.cli.write(
+        "timed.json",
+        json!({ "queues": [{ "name": "timed", "arguments": { "x-consumer-timeout": 60_000 } }] }).to_string(),
+    );
+    let found = shop.cli.findings(
+        &format!("timed.json --broker-version {}.{}", version().0, version().1),
+        "ineffective-consumer-timeout",
+    );
     assert_eq!(declared.is_ok(), found.is_empty());
 }
