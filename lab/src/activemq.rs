@@ -102,7 +102,8 @@ impl ActiveMq {
 
     pub fn boot(&mut self) -> Result<()> {
         let (mut java, output) = (clients::java("activemq", &self.release)?, self.folder().join("output"));
-        java.args(&self.options)
+        java.current_dir(self.folder())
+            .args(&self.options)
             .arg(if self.options.iter().any(|option| option.starts_with("-Dxml=")) {
                 "XmlBroker"
             } else {

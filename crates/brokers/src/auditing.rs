@@ -11,7 +11,7 @@ pub enum Configuration {
     RabbitMq {
         version: Version,
         vhosts: Vec<Vhost>,
-        /// Vhosts that were asked for and that the user may not see.
+        /// Vhosts that were asked for and could not be read, each with the reason.
         hidden: Vec<String>,
         unjudged: Vec<String>,
     },

@@ -1,8 +1,7 @@
-import java.io.File;
 import java.net.URI;
 import org.apache.activemq.broker.BrokerFactory;
 
-/** The broker that the file in the property {@code xml} defines. Arguments: its folder and its port. */
+/** The broker that the file in the property {@code xml} defines. It runs in its folder. Arguments: that and its port. */
 public final class XmlBroker {
     private XmlBroker() {}
 
@@ -10,7 +9,6 @@ public final class XmlBroker {
         try {
             BrokerFactory.setStartDefault(false);
             var broker = BrokerFactory.createBroker(new URI("xbean:file:" + System.getProperty("xml") + "?validate=false"));
-            broker.setDataDirectoryFile(new File(arguments[0]));
             broker.getManagementContext().setCreateConnector(false);
             broker.addConnector(new URI("tcp://127.0.0.1:" + arguments[1]));
             broker.start();

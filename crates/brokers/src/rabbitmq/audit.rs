@@ -1,9 +1,8 @@
 //! What `check` needs of a live RabbitMQ.
 
 use foldhash::HashMap;
+use lazaret_core::Result;
 use lazaret_core::check::rabbitmq::{Consumer, Counter, Observed, Vhost};
-use lazaret_core::text::some_of;
-use lazaret_core::{ErrorKind, Result};
 use serde_json::Value;
 
 use super::Rabbit;
@@ -63,39 +62,43 @@ impl Management {
         Ok(consumers.map(consumer).collect())
     }
 
-    async fn audited_vhost(&self) -> Result<Vhost> {
-        let ((definitions, statistics), consumers) = tokio::try_join!(self.definitions(), self.consumers())?;
+    async fn audited_vhost(&self, unjudged: &mut Vec<String>) -> Result<Vhost> {
+        let (definitions, consumers) = tokio::join!(self.definitions(), self.consumers());
+        let (definitions, statistics) = definitions?;
         let observed =
             statistics.into_iter().map(|(name, statistics)| (name, observed(&statistics))).collect();
         let mut vhost = Vhost { name: self.vhost.clone(), definitions, observed };
-        for (queue, consumer) in consumers {
+        unjudged.extend(consumers.as_ref().err().map(|error| format!("consumers: {error}")));
+        for (queue, consumer) in consumers.unwrap_or_default() {
             vhost.observed.entry(queue).or_default().consumers.push(consumer);
         }
         Ok(vhost)
+    }
+
+    async fn other_vhosts(&self) -> Result<Vec<String>> {
+        let listed = self.get(&["vhosts"], &[("columns", "name"), ("disable_stats", "true")]).await?;
+        let names = listed.iter().filter_map(Value::as_array).flatten().map(|vhost| text(&vhost["name"]));
+        Ok(names.filter(|name| *name != self.vhost).map(Into::into).collect())
     }
 }
 
 impl Rabbit {
     pub(super) async fn read_configuration(&self, all_vhosts: bool) -> Result<Configuration> {
-        let management = &self.management;
-        let (own, listed) = tokio::try_join!(
-            management.audited_vhost(),
-            management.get(&["vhosts"], &[("columns", "name"), ("disable_stats", "true")])
-        )?;
-        let listed = listed.iter().filter_map(Value::as_array).flatten().map(|vhost| text(&vhost["name"]));
-        let others: Vec<_> = listed.filter(|name| *name != own.name).collect();
-        let (mut vhosts, mut hidden, mut unjudged) = (vec![own], Vec::new(), Vec::new());
-        for name in others.iter().filter(|_| all_vhosts) {
-            match (Management { vhost: (*name).into(), ..management.clone() }).audited_vhost().await {
-                Ok(vhost) => vhosts.push(vhost),
-                Err(error) if error.kind == ErrorKind::Refused || name.contains('/') => {
-                    hidden.push((*name).into())
+        let (management, mut hidden, mut unjudged) = (&self.management, Vec::new(), Vec::new());
+        let (own, others) = tokio::join!(management.audited_vhost(&mut unjudged), management.other_vhosts());
+        let mut vhosts = vec![own?];
+        match others {
+            others if all_vhosts => {
+                for vhost in others? {
+                    let other = Management { vhost, ..management.clone() };
+                    match other.audited_vhost(&mut unjudged).await {
+                        Ok(vhost) => vhosts.push(vhost),
+                        Err(error) => hidden.push(format!("vhost {}: {error}", other.vhost)),
+                    }
                 }
-                Err(error) => return Err(error),
             }
-        }
-        if !all_vhosts && !others.is_empty() {
-            unjudged.push(format!("the other vhosts; pass --all-vhosts ({})", some_of(others, 3)));
+            Ok(others) if others.is_empty() => {}
+            _ => unjudged.push("the other vhosts; pass --all-vhosts".into()),
         }
         if !management.has_statistics {
             unjudged.push("consumers and running loops, as the broker's statistics are turned off".into());

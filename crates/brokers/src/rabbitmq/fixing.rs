@@ -19,9 +19,9 @@ const CONFIRM_WITHIN: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(500);
 
 /// Each policy that was written, with its queue and what it replaced.
-fn written(steps: &[Step]) -> impl DoubleEndedIterator<Item = (&str, &Policy, &Option<Policy>)> {
+fn written(steps: &[Step]) -> impl DoubleEndedIterator<Item = (&str, &Policy, Option<&Policy>)> {
     steps.iter().filter_map(|step| match step {
-        Step::SetPolicy { queue, policy, replaces } => Some((queue.as_str(), policy, replaces)),
+        Step::SetPolicy { queue, policy, replaces } => Some((queue.as_str(), policy, replaces.as_deref())),
         _ => None,
     })
 }
@@ -111,7 +111,7 @@ impl Tuner for Rabbit {
         let (mut undoing, snapshot) = (Undoing::default(), self.snapshot(Duration::ZERO).await?);
         for (queue, policy, replaces) in written(steps).rev() {
             let now = present.entry(&policy.name).or_default();
-            if now.is_none() || *now == replaces.as_ref() {
+            if now.is_none() || *now == replaces {
                 continue;
             }
             // A later layer holds a copy of this one's keys.
@@ -133,8 +133,8 @@ impl Tuner for Rabbit {
                     policy.name
                 )));
             }
-            *now = replaces.as_ref();
-            undoing.policies.push((policy.name.clone(), replaces.clone()));
+            *now = replaces;
+            undoing.policies.push((policy.name.clone(), replaces.cloned()));
             undoing.queues.push(queue.into());
         }
         self.check_unexposed(&undoing.queues, false).await?;

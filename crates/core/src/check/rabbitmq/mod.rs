@@ -106,19 +106,19 @@ impl Vhost {
 
 impl<'a> Scene<'a> {
     fn can_judge(&self, queue: &Queue) -> bool {
-        let holds_text = |keys: &Arguments, prefix: &str| {
+        let is_unclear = |keys: &Arguments, prefix: &str| {
             keys.iter().any(|(key, value)| {
-                key.strip_prefix(prefix).is_some_and(|key| NUMBER_KEYS.contains(&key)) && value.is_string()
+                key.strip_prefix(prefix).is_some_and(|key| NUMBER_KEYS.contains(&key)) && !value.is_i64()
             })
         };
         let mut policies = queue.policies.first().into_iter().chain(&queue.operator_policy);
         let doubt = match queue.kind {
             QueueKind::Stream => return false,
             QueueKind::Unknown => "queues of a type that Lazaret does not know",
-            _ if holds_text(&queue.arguments, "x-")
-                || policies.any(|policy| holds_text(&policy.definition, "")) =>
+            _ if is_unclear(&queue.arguments, "x-")
+                || policies.any(|policy| is_unclear(&policy.definition, "")) =>
             {
-                "queues with text where a number belongs; give a placeholder's value with --set NAME=VALUE"
+                "queues with a limit or a time that is no whole number; give a placeholder's value with --set NAME=VALUE"
             }
             _ => return true,
         };

@@ -19,7 +19,7 @@ pub enum Step {
     SetPolicy {
         queue: String,
         policy: Policy,
-        replaces: Option<Policy>,
+        replaces: Option<Box<Policy>>,
     },
     Declare {
         queue: String,
@@ -34,7 +34,7 @@ pub enum Step {
 
 impl Step {
     pub(in crate::check) fn set_policy(queue: &Queue, policy: Policy) -> Self {
-        let replaces = queue.policies.iter().find(|old| old.name == policy.name).cloned();
+        let replaces = queue.policies.iter().find(|old| old.name == policy.name).cloned().map(Box::new);
         Self::SetPolicy { queue: queue.name.clone(), policy, replaces }
     }
 

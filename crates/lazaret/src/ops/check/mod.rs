@@ -185,11 +185,8 @@ pub async fn check_live(broker: &dyn Broker, request: &Request, context: Option<
     let audit = match broker.configuration(request.all_vhosts).await? {
         Configuration::RabbitMq { version, vhosts, hidden, unjudged } => {
             let mut audit = judge_rabbitmq(&vhosts, Some(version), request, false)?;
-            let hidden = hidden
-                .iter()
-                .map(|vhost| format!("cannot see vhost {vhost}; give this user a permission entry for it"));
-            audit.is_partial = hidden.len() > 0;
-            hidden.chain(unjudged).for_each(|what| audit.report.cannot_judge(what, None));
+            audit.is_partial = !hidden.is_empty();
+            hidden.into_iter().chain(unjudged).for_each(|what| audit.report.cannot_judge(what, None));
             Audit { subject: format!("{}: {}", broker.describe(), audit.subject), ..audit }
         }
         Configuration::ActiveMq(setup) => {

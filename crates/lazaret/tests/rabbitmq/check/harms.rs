@@ -126,10 +126,9 @@ fn at_least_once_without_reject_publish_drops_and_with_it_holds() {
         shop.reject("jobs", 1);
     };
     die_while_the_dlq_is_away(1);
-    shop.queue("dlq", "classic", json!({}));
-    shop.mends(&["at-least-once-overflow jobs"]);
-    assert_eq!(shop.depth("dlq"), 0);
-    shop.delete_queue("dlq");
+    assert_eq!(shop.cli.hazards(""), ["at-least-once-overflow jobs", "dead-letter-unroutable jobs"]);
+    assert_eq!(shop.cli.partly("check --fix")["unconfirmed"], json!([]));
+    assert_eq!(shop.cli.hazards(""), ["dead-letter-unroutable jobs"]);
     die_while_the_dlq_is_away(2);
     wait_until("it is held", || statistic(&shop, "jobs", "messages_dlx") == 1);
     assert_eq!(shop.cli.findings("", "dead-letter-unroutable")[0]["severity"], "loop");

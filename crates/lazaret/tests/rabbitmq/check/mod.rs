@@ -8,7 +8,7 @@ use lazaret_lab::{Answer, Broker, Consumer, Vhost, block_on, wait_for, wait_unti
 use serde_json::{Value, json};
 
 use crate::support::{Cli, column};
-use crate::{Shop, cli_for, order, version};
+use crate::{Shop, cli_for, order, own_node, version};
 
 const NONE: [&str; 0] = [];
 
@@ -35,8 +35,11 @@ fn statistic(vhost: &Vhost, queue: &str, name: &str) -> Value {
 }
 
 #[test]
-fn a_sound_vhost_passes_and_its_export_is_judged_alike() {
-    let shop = Shop::with_unlimited_dlq();
+fn a_sound_vhost_passes_and_its_export_and_its_neighbours_are_judged_alike() {
+    // The whole export and the list of vhosts must not change while they are read.
+    let node = own_node("");
+    let unlimited = if version() < (4, 0) { json!({}) } else { json!({ "x-delivery-limit": -1 }) };
+    let shop = Shop::on(node.broker.vhost(), "quorum", unlimited);
     shop.queue("jobs", "classic", into("jobs.wait"));
     shop.queue("jobs.wait", "classic", with(into("jobs"), "x-message-ttl", 60_000));
     let reader = Cli::new()
@@ -46,10 +49,7 @@ fn a_sound_vhost_passes_and_its_export_is_judged_alike() {
     reader.run("check").says("lacks the monitoring tag");
 
     shop.policy("operator-policies", "cap", "^dlq$", json!({ "delivery-limit": 5 }));
-    let mut export = shop.broker.api("GET", &["definitions"], Value::Null);
-    for list in export.as_object_mut().unwrap().values_mut().filter_map(Value::as_array_mut) {
-        list.retain(|entry| entry["vhost"] == *shop.name || entry["name"] == *shop.name);
-    }
+    let export = shop.broker.api("GET", &["definitions"], Value::Null);
     shop.cli.write("whole.json", format!("{export:#}"));
     assert_eq!([shop.cli.hazards(""), shop.cli.hazards("whole.json")], [["dlq-delivery-limit dlq"]; 2]);
     shop.cli
@@ -59,11 +59,8 @@ fn a_sound_vhost_passes_and_its_export_is_judged_alike() {
         .says("nothing that a policy can mend");
     shop.cli.write("own.json", shop.api("GET", "definitions", &[], Value::Null).to_string());
     assert_eq!(column(&shop.cli.findings("own.json", "unbounded-retries"), "queue"), json!(["jobs"]));
-}
 
-#[test]
-fn all_vhosts_says_which_it_cannot_see() {
-    let (shop, other) = (Shop::with_exposed_dlq(), Shop::new());
+    let other = node.broker.vhost();
     let monitor = Cli::new()
         .with("LAZARET_BROKER", other.user("monitoring", Some(["^$"; 3])))
         .with("LAZARET_MANAGEMENT", &shop.broker.management);
