@@ -18,6 +18,7 @@ use crate::{files, time};
 struct File {
     brokers: BTreeMap<String, BrokerEntry>,
     check: Check,
+    console: crate::console::Settings,
     masking: Masking,
     protobuf: Option<Protobuf>,
     replay: ReplaySettings,
@@ -74,9 +75,13 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
     time::parse_duration(&text).map_err(serde::de::Error::custom)
 }
 
+#[derive(Clone)]
 pub struct Config {
     brokers: BTreeMap<String, BrokerEntry>,
     pub masker: Masker,
+    /// Whether search and conditions see masked values too, so that they cannot be guessed.
+    pub masks_search: bool,
+    pub console: crate::console::Settings,
     pub decoder: Decoder,
     pub accepted: Vec<Acceptance>,
     pub replay: ReplaySettings,
@@ -112,6 +117,8 @@ impl Config {
             brokers: file.brokers,
             masker: Masker::new(&file.masking.add, &file.masking.remove),
             decoder: Decoder { descriptors: descriptors.transpose()? },
+            masks_search: false,
+            console: file.console.checked(folder)?,
             accepted: file.check.accept,
             replay: file.replay,
             rules_hash: if file.grouping.is_empty() { 0 } else { (xxh3_64(&rules) >> 1) as i64 },

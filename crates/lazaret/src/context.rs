@@ -77,6 +77,9 @@ impl Stop {
 
 /// Where a running operation says how it is going.
 pub trait Observer: Send + Sync {
+    /// The operation is now a job, which others can follow.
+    fn began(&self, _job: lazaret_vault::JobId) {}
+
     fn progress(&self, _done: u64, _total: u64) {}
 
     fn note(&self, _text: &str) {}

@@ -66,6 +66,11 @@ impl Search {
             }
     }
 
+    /// Only in the parts that come from the message.
+    pub(crate) fn is_in_document(&self, document: &Value) -> bool {
+        ["body", "headers", "properties", "routing_key"].iter().any(|part| self.is_in(&document[part]))
+    }
+
     fn is_in(&self, value: &Value) -> bool {
         match value {
             Value::String(text) => self.exact.is_match(text.as_bytes()),

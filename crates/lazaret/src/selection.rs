@@ -72,6 +72,8 @@ impl Selection {
         let Self { filter, search, condition, ids, .. } = self;
         filter.since.is_none()
             && filter.until.is_none()
+            && filter.after.is_none()
+            && filter.through.is_none()
             && search.is_none()
             && condition.is_none()
             && ids.is_empty()
@@ -228,16 +230,18 @@ impl Cursor {
     }
 
     fn try_contents(&mut self, mut letters: Vec<Letter>) -> Result<Vec<LetterId>> {
-        let decoder = &self.config.decoder;
+        let (decoder, unmasked) = (&self.config.decoder, Masker::off());
+        let masker = Some(&self.config.masker).filter(|_| self.config.masks_search);
         if let Some(search) = &self.search {
-            letters.retain(|letter| Some(letter.id) == self.searched_id || search.matches(letter, decoder));
+            let shows = |letter: &Letter, masker| search.is_in_document(&document::describe(letter, decoder, masker));
+            letters.retain(|letter| Some(letter.id) == self.searched_id || (search.matches(letter, decoder) && masker.is_none_or(|masker| shows(letter, masker))));
         }
         let Some(condition) = &mut self.condition else {
             return Ok(letters.iter().map(|letter| letter.id).collect());
         };
-        let (unmasked, mut passed) = (Masker::off(), Vec::new());
+        let mut passed = Vec::new();
         for letter in &letters {
-            match condition.run(&document::describe(letter, decoder, &unmasked))? {
+            match condition.run(&document::describe(letter, decoder, masker.unwrap_or(&unmasked)))? {
                 Ok(verdict) => passed.extend((verdict == true).then_some(letter.id)),
                 Err(cause) => {
                     self.failures.get_or_insert_with(|| (0, format!("{}: {cause}", letter.id))).0 += 1

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use lazaret_core::class::{Class, Description, Fingerprint, Former};
-use lazaret_core::{LetterId, Millis, State};
+use lazaret_core::{LetterId, Millis, State, now};
 
 use crate::select::Tally;
 use crate::tallies::{Tallies, state_at};
 use crate::{Filter, Result, Row, Vault};
+
+/// How far behind a running job a patient reader may be.
+const LAG: Millis = 2000;
 
 #[derive(Debug, Clone)]
 pub struct StoredClass {
@@ -72,7 +75,8 @@ impl Vault {
     /// Does nothing if they are up to date.
     pub fn form_classes(&self) -> Result<()> {
         let is_current = || Ok::<_, crate::Error>(self.counter("classified")? == self.counter("changes")?);
-        if is_current()? {
+        let may_lag = || Ok::<_, crate::Error>((0..LAG).contains(&(now() - self.counter("classified_at")?)) && !self.running_jobs()?.is_empty());
+        if is_current()? || (self.is_patient && may_lag()?) {
             return Ok(());
         }
         self.kinds.borrow_mut().clear();
@@ -89,6 +93,7 @@ impl Vault {
                 self.form_origin(origin)?;
             }
             self.set_counter("classified_through", self.counter("letters")?)?;
+            self.set_counter("classified_at", now())?;
             self.set_counter("classified", self.counter("changes")?)
         })
     }

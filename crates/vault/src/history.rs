@@ -31,11 +31,11 @@ impl Vault {
         self.execute("UPDATE history SET outcome = ? WHERE id = ?", (outcome, entry)).map(drop)
     }
 
-    /// The latest first.
-    pub fn history(&self, most: u32) -> Result<Vec<Entry>> {
+    /// The latest first, from the one before entry `before`.
+    pub fn history(&self, before: Option<i64>, most: u32) -> Result<Vec<Entry>> {
         self.rows(
-            "SELECT id, at, actor, action, detail, outcome, job FROM history ORDER BY id DESC LIMIT ?",
-            [most],
+            "SELECT id, at, actor, action, detail, outcome, job FROM history WHERE id < ? ORDER BY id DESC LIMIT ?",
+            (before.unwrap_or(i64::MAX), most),
             |row| {
                 let (id, at, actor, action, detail, outcome, job) = row.try_into()?;
                 Ok(Entry { id, at, actor, action, detail, outcome, job })

@@ -188,9 +188,9 @@ impl Vault {
         Ok(serde_json::from_str(&plan.ok_or(Error::NoSuchJob(id))?)?)
     }
 
-    /// The latest first.
-    pub fn jobs(&self, most: u32) -> Result<Vec<Job>> {
-        self.jobs_from(JobId::MAX, most)
+    /// The latest first, from the one before job `before`.
+    pub fn jobs(&self, before: Option<JobId>, most: u32) -> Result<Vec<Job>> {
+        self.jobs_from(before.unwrap_or(JobId::MAX).saturating_sub(1), most)
     }
 
     fn jobs_from(&self, latest: JobId, most: u32) -> Result<Vec<Job>> {

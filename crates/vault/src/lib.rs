@@ -2,6 +2,7 @@
 //!
 //! Each method is a whole operation, and is on disk when it returns.
 
+mod access;
 mod append;
 mod chunk;
 mod classes;
@@ -17,6 +18,7 @@ mod states;
 mod tallies;
 mod upkeep;
 
+pub use access::{Claim, Credential};
 pub use append::{Imported, NewLetter};
 pub use classes::{ClassCount, Sampler, StoredClass};
 pub use error::Error;

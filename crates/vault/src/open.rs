@@ -23,6 +23,8 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Vault {
     pub(crate) db: Connection,
     pub(crate) path: PathBuf,
+    /// Whether classes may lag a little behind a running job.
+    pub(crate) is_patient: bool,
     /// By fingerprint.
     pub(crate) kinds: RefCell<HashMap<i64, Arc<Kind>>>,
 }
@@ -81,7 +83,7 @@ impl Vault {
         .map_err(|cause| file_error(&path)(io::Error::other(cause)))?;
         db.busy_timeout(BUSY_TIMEOUT)?;
         db.set_prepared_statement_cache_capacity(64);
-        let vault = Self { db, path, kinds: RefCell::default() };
+        let vault = Self { db, path, is_patient: false, kinds: RefCell::default() };
         let is_current = vault.format(migrations)? == migrations.len();
         vault.db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -10000;
@@ -152,6 +154,12 @@ impl Vault {
         let mut name = self.path.clone().into_os_string();
         name.push(suffix);
         name.into()
+    }
+
+    /// For one of many readers. Forming classes takes the write lock, which a running capture needs.
+    #[must_use]
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
     }
 
     pub fn path(&self) -> &Path {

@@ -24,6 +24,10 @@ pub struct Filter {
     pub since: Option<Millis>,
     /// Exclusive.
     pub until: Option<Millis>,
+    /// Letters after this one in order of capture.
+    pub after: Option<LetterId>,
+    /// Letters up to this one.
+    pub through: Option<LetterId>,
 }
 
 /// What the letters of one fingerprint share.
@@ -65,6 +69,8 @@ pub struct Scan {
     deaths: [Millis; 2],
     /// An upper bound on the matches.
     pub at_most: u64,
+    /// No letter up to this one matches.
+    after_start: LetterId,
     /// The last id passed.
     pub after: LetterId,
     pub last: LetterId,
@@ -77,7 +83,7 @@ impl Scan {
     }
 
     pub fn admits(&self, row: &Row) -> bool {
-        self.fingerprints.contains(&row.kind.fingerprint)
+        self.after_start < row.id && row.id <= self.last && self.fingerprints.contains(&row.kind.fingerprint)
             && self.states >> code(row.state) & 1 == 1
             && (self.deaths[0]..self.deaths[1]).contains(&row.died_at)
     }
@@ -141,13 +147,15 @@ impl Vault {
         self.form_classes()?;
         let tallies = self.tallies(filter)?;
         let last = tallies.iter().map(|tally| tally.ids[1]).max().unwrap_or(0);
+        let first = LetterId(tallies.iter().map(|tally| tally.ids[0] - 1).min().unwrap_or(0));
         Ok(Scan {
             fingerprints: tallies.iter().map(|tally| tally.fingerprint).collect(),
             states: filter.state_bits(),
             deaths: filter.deaths(),
             at_most: tallies.iter().map(|tally| tally.letters as u64).sum(),
-            after: LetterId(tallies.iter().map(|tally| tally.ids[0] - 1).min().unwrap_or(0)),
-            last: LetterId(last.min(self.counter("classified_through")?)),
+            after: first.max(filter.after.unwrap_or(first)),
+            after_start: filter.after.unwrap_or_default(),
+            last: LetterId(last.min(self.counter("classified_through")?)).min(filter.through.unwrap_or(LetterId(i64::MAX))),
         })
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use lazaret_core::text::shell_word;
-use lazaret_core::{Error, Millis, Result, State};
+use lazaret_core::{Error, LetterId, Millis, Result, State};
 use lazaret_vault::Filter;
 
 use super::{capture, classes, edit, jobs, letters, queues, records, replay, upkeep};
@@ -105,6 +105,8 @@ pub(super) enum Command {
     Explain(super::check::ExplainArgs),
     /// Measure on scratch queues what this RabbitMQ counts as a failed delivery
     Probe,
+    /// Make, list or revoke tokens for the console and the API
+    Token(super::tokens::TokenArgs),
     /// Stage an incident in a vhost of its own
     Demo,
 }
@@ -142,6 +144,12 @@ pub(super) struct SelectionArgs {
     /// captured, in_doubt, replayed, restored or archived
     #[arg(long, value_delimiter = ',')]
     state: Vec<State>,
+    /// Letters that were captured after this one
+    #[arg(long, value_name = "LETTER", value_parser = parse_letter)]
+    after: Option<LetterId>,
+    /// Letters that were captured up to this one
+    #[arg(long, value_name = "LETTER", value_parser = parse_letter)]
+    through: Option<LetterId>,
     /// Only the first N letters, in order of capture
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -158,9 +166,13 @@ fn parse_reason(text: &str) -> Result<String> {
     }
 }
 
+fn parse_letter(text: &str) -> Result<LetterId> {
+    LetterId::parse(text.trim()).ok_or_else(|| Error::input("write a letter's id, such as L42"))
+}
+
 impl SelectionArgs {
     pub(super) fn selection(&self) -> Result<Selection> {
-        let Self { class, origin, queue, reason, since, until, search, condition, id, state, limit, all: _ } =
+        let Self { class, origin, queue, reason, since, until, search, condition, id, state, after, through, limit, all: _ } =
             self.clone();
         if since.zip(until).is_some_and(|(since, until)| since > until) {
             return Err(Error::input("--since is later than --until, so nothing can match; swap them"));
@@ -175,6 +187,8 @@ impl SelectionArgs {
             states: state,
             since,
             until,
+            after,
+            through,
         };
         Ok(Selection { filter, search, condition, ids: id, limit })
     }
@@ -202,6 +216,8 @@ impl SelectionArgs {
             ("where", self.condition.iter().cloned().collect()),
             ("id", self.id.clone()),
             ("state", self.state.iter().map(|state| state.name().into()).collect()),
+            ("after", self.after.iter().map(LetterId::to_string).collect()),
+            ("through", self.through.iter().map(LetterId::to_string).collect()),
             ("limit", self.limit.iter().map(u64::to_string).collect()),
         ];
         let flags = lists.iter().flat_map(|(flag, values)| {

@@ -18,7 +18,7 @@ use crate::ops::document::merged;
 use crate::ops::replay::{self, Kind, Saved};
 use crate::time::{local, rfc3339};
 
-const MOST_LISTED: u32 = 100;
+const USUALLY_LISTED: u32 = 100;
 /// A running job looks for requests several times a second, and then waits for what it has in flight.
 const OBEY_WITHIN: Duration = Duration::from_secs(15);
 
@@ -31,7 +31,14 @@ pub(super) struct JobsArgs {
 #[derive(Subcommand)]
 enum Action {
     /// The latest jobs (the default)
-    List,
+    List {
+        /// How many
+        #[arg(long, value_name = "N", default_value_t = USUALLY_LISTED)]
+        limit: u32,
+        /// Jobs before this one
+        #[arg(long, value_name = "JOB")]
+        before: Option<JobId>,
+    },
     /// One job, with what it has done
     Show { job: JobId },
     /// Stop a job so that it can be resumed
@@ -54,6 +61,7 @@ fn to_json(job: &Job) -> Value {
     let own = json!({
         "id": job.id, "job": job.id, "kind": job.kind, "state": job.state, "title": job.title, "actor": job.actor,
         "started_at": rfc3339(job.started_at), "ended_at": job.ended_at.map(rfc3339),
+        "outcome": outcome(job),
     });
     merged(merged(job.report.clone(), sent), own)
 }
@@ -91,9 +99,9 @@ fn show(session: &Session, job: &Job) {
 
 pub(super) async fn jobs(session: &Session, args: JobsArgs) -> Result<Status> {
     let context = session.context()?;
-    match args.action.unwrap_or(Action::List) {
-        Action::List => {
-            let jobs = context.vault().jobs(MOST_LISTED)?;
+    match args.action.unwrap_or(Action::List { limit: USUALLY_LISTED, before: None }) {
+        Action::List { limit, before } => {
+            let jobs = context.vault().jobs(before, limit)?;
             let row = |job: &Job| {
                 [
                     job.id.to_string(),

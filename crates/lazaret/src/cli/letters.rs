@@ -1,7 +1,5 @@
 //! `list` and `show`.
 
-use std::io::{self, BufWriter, Write};
-
 use clap::Args;
 use lazaret_core::text::{byte_size, counted, from_bytes, shorten, thousands};
 use lazaret_core::{Error, Letter, Result, State};
@@ -11,7 +9,7 @@ use serde_json::{Value, json};
 use super::Status;
 use super::args::SelectionArgs;
 use super::session::Session;
-use super::terminal::{json_line, say, table, warn};
+use super::terminal::{JsonLines, raw, say, table, warn};
 use crate::ops::classes::Bystanders;
 use crate::ops::document::{describe, merged, outline};
 use crate::selection::{Selection, find_class, find_letters};
@@ -45,19 +43,13 @@ pub(super) fn list(session: &Session, args: SelectionArgs) -> Result<Status> {
         Selection { limit: if is_paged { Some(PAGE + 1) } else { asked.limit }, ..asked.clone() }
             .open(&vault, &session.config)?;
     let (mut bystanders, mut rows, mut output) =
-        (bystanders(&vault)?, Vec::new(), BufWriter::with_capacity(1 << 16, io::stdout()));
+        (bystanders(&vault)?, Vec::new(), JsonLines::new());
     'pages: while let letters @ [_, ..] = &cursor.next_letters(&vault)?[..] {
         for letter in letters {
             let is_bystander = bystanders.is_likely(&vault, &letter.class, letter.died_at)?;
             if !session.terminal.json {
                 rows.push(row(letter, is_bystander));
-            } else if output
-                .write_all(
-                    json_line(&merged(outline(letter), json!({ "likely_bystander": is_bystander })))
-                        .as_bytes(),
-                )
-                .is_err()
-            {
+            } else if !output.write(&merged(outline(letter), json!({ "likely_bystander": is_bystander }))) {
                 break 'pages;
             }
         }
@@ -126,15 +118,7 @@ pub(super) fn show(session: &Session, args: ShowArgs) -> Result<Status> {
         ));
     }
     if args.raw {
-        if io::IsTerminal::is_terminal(&io::stdout()) {
-            return Err(Error::refused(
-                "raw bytes could take over the terminal; send them to a file or a pipe",
-            ));
-        }
-        let written = io::stdout().write_all(&letter.message.body).and_then(|()| io::stdout().flush());
-        return written
-            .map(|()| Status::Done)
-            .map_err(|cause| Error::unavailable(format!("cannot write the body: {cause}")));
+        return raw(&letter.message.body).map(|()| Status::Done);
     }
     let (class, lineage) = (find_class(&vault, &letter.class)?, vault.lineage(letter.id)?);
     let types: serde_json::Map<_, _> = letter
@@ -143,15 +127,18 @@ pub(super) fn show(session: &Session, args: ShowArgs) -> Result<Status> {
         .headers()
         .map(|header| (from_bytes(header.name).into(), header.field.type_name().into()))
         .collect();
+    let described = describe(&letter, &session.config.decoder, &session.masker);
     let more = json!({
         "uid": letter.uid.to_string(),
         "summary": class.description.summary(&class.description.claims, &session.masker),
         "note": class.note,
         "likely_bystander": bystanders(&vault)?.is_likely(&vault, &letter.class, letter.died_at)?,
         "header_types": types,
+        "path": death_path(&letter, &described),
+        "doubt": doubt(&letter, &lineage),
     });
     let document =
-        merged(merged(describe(&letter, &session.config.decoder, &session.masker), more), json!(lineage));
+        merged(merged(described, more), json!(lineage));
     session.terminal.answer(&document, || print_letter(&letter, &lineage, &document));
     Ok(Status::Done)
 }
@@ -216,7 +203,7 @@ fn print_letter(letter: &Letter, lineage: &Lineage, document: &Value) {
                 if letter.revision > 0 { format!(", revision {}", letter.revision) } else { String::new() }
             )),
         ),
-        ("In doubt", doubt(letter, lineage)),
+        ("In doubt", optional(&document["doubt"])),
         ("Class", Some(format!("{}: {}", letter.class, plain(&document["summary"])))),
         ("Note", optional(&document["note"])),
         (
@@ -224,7 +211,7 @@ fn print_letter(letter: &Letter, lineage: &Lineage, document: &Value) {
             (document["likely_bystander"] == true)
                 .then(|| "likely: it looks ordinary, and died beside a letter that does not".into()),
         ),
-        ("Path", Some(death_path(letter, document))),
+        ("Path", optional(&document["path"])),
         (
             "Sent to",
             (!letter.message.is_jms()).then(|| {

@@ -9,9 +9,11 @@ mod jobs;
 mod letters;
 mod queues;
 mod records;
+pub mod remote;
 mod replay;
 mod session;
 mod terminal;
+mod tokens;
 mod upkeep;
 
 use std::process::ExitCode;
@@ -59,6 +61,11 @@ pub fn definition() -> clap::Command {
     Arguments::command()
 }
 
+pub(crate) fn runtime() -> Result<tokio::runtime::Runtime> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    runtime.map_err(|cause| Error::unavailable(format!("cannot start: {cause}")))
+}
+
 pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == jq::worker::COMMAND) {
         return jq::worker::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
@@ -72,16 +79,14 @@ pub fn main() -> ExitCode {
         Err(help) => help.exit(),
     };
     let terminal = Terminal::new(&global);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let outcome =
-        runtime.map_err(|cause| Error::unavailable(format!("cannot start: {cause}"))).and_then(|runtime| {
-            runtime.block_on(async {
-                let session = Session::new(global, terminal)?;
-                let outcome = dispatch(&session, command).await;
-                session.close().await;
-                outcome
-            })
-        });
+    let outcome = runtime().and_then(|runtime| {
+        runtime.block_on(async {
+            let session = Session::new(global, terminal)?;
+            let outcome = dispatch(&session, command).await;
+            session.close().await;
+            outcome
+        })
+    });
     let status = outcome.unwrap_or_else(|error| {
         terminal.fail(&error);
         Status::of(&error)
@@ -116,6 +121,7 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Check(args) => check::check(session, args).await,
         Command::Explain(args) => check::explain(session, args),
         Command::Probe => check::probe(session).await,
+        Command::Token(args) => tokens::token(session, args).await,
         Command::Demo => queues::demo(session).await,
     }
 }

@@ -42,6 +42,9 @@ pub(super) struct HistoryArgs {
     /// The latest N entries
     #[arg(long, value_name = "N", default_value_t = 100)]
     limit: u32,
+    /// Entries before the one with this id
+    #[arg(long, value_name = "ID")]
+    before: Option<i64>,
 }
 
 #[derive(Args)]
@@ -66,7 +69,7 @@ pub(super) async fn export(session: &Session, args: ExportArgs) -> Result<Status
         },
         None => None,
     };
-    let place = path.as_ref().map_or_else(|| "standard output".into(), |path| path.display().to_string());
+    let place = path.as_ref().map_or_else(|| "standard output".into(), |path| super::remote::file_name(path));
     let written = async {
         let Some(mut file) = file else {
             return records::export(
@@ -103,7 +106,7 @@ pub(super) async fn import(session: &Session, args: ImportArgs) -> Result<Status
         true => imported.await?,
         false => {
             context
-                .recorded("import", &args.file.display().to_string(), imported, |report| {
+                .recorded("import", &super::remote::file_name(&args.file), imported, |report| {
                     counted(report.imported, "letter")
                 })
                 .await?
@@ -126,7 +129,7 @@ pub(super) async fn import(session: &Session, args: ImportArgs) -> Result<Status
 }
 
 pub(super) fn history(session: &Session, args: HistoryArgs) -> Result<Status> {
-    let entries = session.context()?.vault().history(args.limit)?;
+    let entries = session.context()?.vault().history(args.before, args.limit)?;
     let to_json = |entry: &Entry| {
         let Entry { id, at, actor, action, detail, outcome, job } = entry;
         json!({ "id": id, "at": rfc3339(*at), "actor": actor, "action": action, "detail": detail, "outcome": outcome, "job": job })

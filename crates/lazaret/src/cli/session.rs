@@ -11,6 +11,7 @@ use lazaret_vault::Vault;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::Global;
+use super::remote;
 use super::terminal::{Terminal, tell, warn};
 use crate::config::Config;
 use crate::context::{Context, Stop};
@@ -27,11 +28,15 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(global: Global, terminal: Terminal) -> Result<Self> {
         let config = Config::load(global.config.as_deref())?;
-        let masker = if global.unmask { Masker::off() } else { config.masker.clone() };
-        Ok(Self { global, terminal, config: config.into(), masker, brokers: RefCell::default() })
+        Ok(Self::with_config(global, terminal, config.into()))
     }
 
-    fn vault_path(&self) -> Result<PathBuf> {
+    pub(super) fn with_config(global: Global, terminal: Terminal, config: Arc<Config>) -> Self {
+        let masker = if global.unmask { Masker::off() } else { config.masker.clone() };
+        Self { global, terminal, config, masker, brokers: RefCell::default() }
+    }
+
+    pub(super) fn vault_path(&self) -> Result<PathBuf> {
         match &self.global.vault {
             Some(url) if url.to_string_lossy().contains("://") => {
                 Err(Error::input("the vault must be a file; give --vault a path"))
@@ -65,10 +70,15 @@ impl Session {
     }
 
     pub(super) fn broker_url(&self) -> Option<String> {
-        self.config.broker(self.global.broker.as_deref()).ok().map(|entry| entry.url)
+        let own = || self.config.broker(self.global.broker.as_deref());
+        remote::caller().map_or_else(own, |caller| caller.broker.clone()).ok().map(|entry| entry.url)
     }
 
     fn open(&self, open: fn(&Path) -> lazaret_vault::Result<Vault>) -> Result<Context> {
+        if let Some(caller) = remote::caller() {
+            let vault = open(&caller.vault)?;
+            return Ok(Context::new(self.config.clone(), caller.actor.clone(), if caller.only_reads { vault.patient() } else { vault }));
+        }
         let [user, host] =
             [whoami::username(), whoami::hostname()].map(|name| name.unwrap_or_else(|_| "unknown".into()));
         let behind_sudo = std::env::var("SUDO_USER").map(|real| format!("{real} as ")).unwrap_or_default();
@@ -80,7 +90,10 @@ impl Session {
     }
 
     pub(super) async fn broker(&self) -> Result<Arc<dyn Broker>> {
-        self.connect(self.global.broker.as_deref(), self.global.management.as_deref()).await
+        match remote::caller().map(|caller| caller.broker.clone()).transpose()? {
+            Some(entry) => self.connect(Some(&entry.url), entry.management.as_deref()).await,
+            None => self.connect(self.global.broker.as_deref(), self.global.management.as_deref()).await,
+        }
     }
 
     pub(super) async fn connect(
@@ -126,6 +139,9 @@ impl Session {
 
 /// From now on Ctrl-C, a hang-up or SIGTERM ends the operation in good order, and a second one at once.
 pub(super) fn stop_on_signal() -> Stop {
+    if let Some(caller) = remote::caller() {
+ return caller.stop.clone();
+}
     let stop = Stop::default();
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
         let (Ok(mut signals), stop) = (signal(kind), stop.clone()) else { continue };

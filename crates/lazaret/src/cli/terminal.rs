@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::args::Global;
+use super::remote::{self, transcribe};
 use crate::context::Observer;
 
 /// An error may quote a URL that was typed in the wrong place.
@@ -27,7 +28,10 @@ fn without_passwords(text: &str) -> Cow<'_, str> {
 
 /// One line on standard error.
 pub(super) fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(&without_passwords(line)));
+    let line = without_passwords(line);
+    if !transcribe(|_| {}) {
+        let _ = writeln!(io::stderr(), "{}", printable(&line));
+    }
 }
 
 pub(super) fn tell_lines(text: &str) {
@@ -35,6 +39,7 @@ pub(super) fn tell_lines(text: &str) {
 }
 
 pub(super) fn warn(warning: impl AsRef<str>) {
+    transcribe(|transcript| transcript.warnings.push(without_passwords(warning.as_ref()).into()));
     tell(&format!("Warning: {}.", warning.as_ref()));
 }
 
@@ -54,6 +59,32 @@ pub(super) fn json_line(value: &impl Serialize) -> String {
         line = line.chars().map(escape).collect();
     }
     line + "\n"
+}
+
+/// JSON on standard output, a value to a line.
+pub(super) struct JsonLines(io::BufWriter<io::Stdout>);
+
+impl JsonLines {
+    pub(super) fn new() -> Self {
+        Self(io::BufWriter::with_capacity(1 << 16, io::stdout()))
+    }
+
+    /// False once the reader has gone away.
+    pub(super) fn write(&mut self, value: &impl Serialize) -> bool {
+        transcribe(|transcript| transcript.answers.push(json!(value))) || self.0.write_all(json_line(value).as_bytes()).is_ok()
+    }
+}
+
+/// Exact bytes on standard output, unless that is a terminal.
+pub(super) fn raw(bytes: &bytes::Bytes) -> Result<()> {
+    if transcribe(|transcript| transcript.bytes = Some(bytes.clone())) {
+        return Ok(());
+    }
+    if io::stdout().is_terminal() {
+        return Err(Error::refused("raw bytes could take over the terminal; send them to a file or a pipe"));
+    }
+    let written = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+    written.map_err(|cause| Error::unavailable(format!("cannot write the body: {cause}")))
 }
 
 /// A heading that ends in `>` aligns its column to the right. Only the last column wraps.
@@ -98,7 +129,7 @@ impl Terminal {
 
     /// For a value that is costly to make.
     pub(super) fn answer_with<T: Serialize>(self, value: impl FnOnce() -> T, for_people: impl FnOnce()) {
-        if self.json { _ = io::stdout().write_all(json_line(&value()).as_bytes()) } else { for_people() }
+        if self.json { _ = JsonLines::new().write(&value()) } else { for_people() }
     }
 
     /// Shows the plan and asks. False after a dry run, which answers with `if_dry` and the plan.
@@ -113,6 +144,9 @@ impl Terminal {
         plan.iter().for_each(|line| tell(line));
         if self.yes {
             return Ok(true);
+        }
+        if transcribe(|transcript| transcript.unapproved = plan.into()) {
+            return Err(Error::refused("nothing was changed; read the plan, and send yes: true to go ahead"));
         }
         if !io::stdin().is_terminal() {
             return Err(Error::refused(
@@ -132,10 +166,14 @@ impl Terminal {
     }
 
     pub(super) fn fail(self, error: &Error) {
-        let error = Error { message: without_passwords(&error.message).into(), ..error.clone() };
+        let error = fit_to_show(error);
         self.answer(&json!({ "error": error }), || {});
         tell_error(&error);
     }
+}
+
+pub(super) fn fit_to_show(error: &Error) -> Error {
+    Error { message: without_passwords(&error.message).into(), ..error.clone() }
 }
 
 pub(super) fn tell_error(error: &Error) {
@@ -149,7 +187,8 @@ pub(super) struct Progress(ProgressBar);
 impl Progress {
     pub(super) fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:40} {human_pos} of {human_len}  {elapsed}");
-        Self(ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
+        let bar = if transcribe(|_| {}) { ProgressBar::hidden() } else { ProgressBar::new(0) };
+        Self(bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())))
     }
 }
 
@@ -160,6 +199,10 @@ impl Observer for Progress {
             self.0.enable_steady_tick(Duration::from_millis(250));
         }
         self.0.set_position(done);
+    }
+
+    fn began(&self, job: lazaret_vault::JobId) {
+        remote::announce(job);
     }
 
     fn note(&self, text: &str) {

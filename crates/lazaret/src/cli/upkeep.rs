@@ -220,7 +220,7 @@ pub(super) async fn vault(session: &Session, args: VaultArgs) -> Result<Status> 
             file.display()
         ))),
         VaultAction::Backup { file } => {
-            let name = file.display().to_string();
+            let name = super::remote::file_name(&file);
             if session.terminal.approve_harmless(format!("Would copy the vault to {name}."))? {
                 context
                     .recorded("backup", &name, async { Ok(context.vault().backup(&file)?) }, |()| {

@@ -21,6 +21,7 @@ pub fn outline(letter: &Letter) -> Value {
         "message_id": letter.message.view().message_id(),
         "queue": letter.source.queue,
         "vhost": letter.source.vhost,
+        "address": letter.source.address,
         "died_at": rfc3339(letter.died_at),
         "captured_at": rfc3339(letter.captured_at),
         "size": letter.message.body.len(),

@@ -1,5 +1,6 @@
 //! What Lazaret does, apart from how it is asked and how it answers.
 
+pub mod access;
 pub mod capture;
 pub mod check;
 pub mod classes;

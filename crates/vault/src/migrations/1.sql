@@ -5,6 +5,7 @@ INSERT INTO counters VALUES
     ('changes', 0),     -- to what classes are formed from
     ('classified', 0),  -- `changes` when they were last formed
     ('classified_through', 0),
+    ('classified_at', 0),
     ('rules', 0);       -- a hash of the grouping rules that all letters were fingerprinted with
 
 CREATE TABLE sources (
@@ -82,3 +83,13 @@ CREATE TABLE history (
     at INTEGER NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL, detail TEXT NOT NULL, outcome TEXT NOT NULL, job INTEGER
 );
 CREATE INDEX history_by_job ON history (job) WHERE job IS NOT NULL;
+
+-- Tokens, sign-in links and sessions, by the hash of their secret. A session ends with the token that began it.
+CREATE TABLE credentials (
+    hash TEXT PRIMARY KEY,
+    kind TEXT NOT NULL, name TEXT NOT NULL, role TEXT NOT NULL, parent TEXT, created_at INTEGER NOT NULL, expires_at INTEGER
+) WITHOUT ROWID;
+CREATE UNIQUE INDEX tokens_by_name ON credentials (name) WHERE kind = 'token';
+
+-- API requests by their idempotency key. `answer` is null while the first is under way.
+CREATE TABLE requests (key TEXT PRIMARY KEY, digest TEXT NOT NULL, at INTEGER NOT NULL, answer TEXT) WITHOUT ROWID;

@@ -2,7 +2,6 @@
 
 mod print;
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -14,7 +13,7 @@ use serde_json::json;
 
 use super::Status;
 use super::session::{Session, stop_on_signal};
-use super::terminal::{Progress, json_line, say, table, tell, warn};
+use super::terminal::{Progress, JsonLines, say, table, tell, warn};
 use crate::context::Context;
 use crate::ops::check::{self, Audit, Request, fix, sarif};
 use crate::ops::document::merged;
@@ -42,6 +41,9 @@ pub(super) struct CheckArgs {
     /// Every vhost of a live RabbitMQ, and not only the one in its URL
     #[arg(long, conflicts_with = "file")]
     all_vhosts: bool,
+    /// Only the findings on this queue's dead-letter route, which --json also gives
+    #[arg(long, conflicts_with_all = ["file", "fix", "all_vhosts"])]
+    queue: Option<String>,
     /// Print SARIF, for code scanning
     #[arg(long)]
     sarif: bool,
@@ -66,6 +68,8 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
         client_urls: args.client,
         all_vhosts: args.all_vhosts,
         wants_fixes: args.fix,
+        queue: args.queue,
+        follows_imports: super::remote::caller().is_none(),
         accepted: session.config.accepted.clone(),
     };
     let mut fixed = json!({});
@@ -99,7 +103,7 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
         }
     };
     match &audit.patch {
-        _ if args.sarif => _ = std::io::stdout().write_all(json_line(&sarif::log(&audit)).as_bytes()),
+        _ if args.sarif => _ = JsonLines::new().write(&sarif::log(&audit)),
         Some(patch) if !session.terminal.json => {
             print::lines(&audit).iter().for_each(|line| tell(line));
             print::patch(patch);

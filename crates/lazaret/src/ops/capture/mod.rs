@@ -157,6 +157,7 @@ impl Capture {
     }
 
     pub async fn run(mut self, stop: &Stop, observer: &dyn Observer) -> Report {
+        observer.began(self.lease.job);
         let (mut breaks, mut broke_at) = (0, u64::MAX);
         let error = loop {
             let error = match self.drain(stop, observer).await {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use lazaret_core::check::rabbitmq::DefinitionsFile;
-use lazaret_core::check::{Edit, Placeholders, Report, SourceFile, activemq};
+use lazaret_core::check::{Edit, Report, SourceFile, activemq};
 use lazaret_core::{Error, Result};
 use lazaret_topology::Version;
 
@@ -60,7 +60,7 @@ fn check_xml(
     context: Option<&Context>,
 ) -> Result<(Audit, Vec<SourceFile>, Vec<Edit>)> {
     let mut report = Report::default();
-    let sources = with_imports(source, &request.placeholders, &mut report)?;
+    let sources = with_imports(source, request, &mut report)?;
     let letters =
         context.map(|context| clients_in(&context.vault(), |_| true)).transpose()?.unwrap_or_default();
     for setup in activemq::read(&sources, &request.placeholders)? {
@@ -85,19 +85,18 @@ fn check_xml(
 /// Only files are followed. What lies on a class path or a server is not fetched.
 fn with_imports(
     first: SourceFile,
-    placeholders: &Placeholders,
-    report: &mut Report,
+    request: &Request, report: &mut Report,
 ) -> Result<Vec<SourceFile>> {
     let mut seen: BTreeSet<_> = Path::new(&first.name).canonicalize().into_iter().collect();
     let (mut sources, mut next) = (vec![first], 0);
     while let Some(source) = sources.get(next) {
         let folder = Path::new(&source.name).parent().map(Path::to_owned).unwrap_or_default();
-        for resource in activemq::imports(source, placeholders)? {
+        for resource in activemq::imports(source, &request.placeholders)? {
             // Spring reads even a path that starts with a slash as relative, unless it says `file:`.
             let path = resource
                 .strip_prefix("file:")
                 .map_or_else(|| folder.join(resource.trim_start_matches('/')), Into::into);
-            match path.canonicalize().ok().filter(|real| real.is_file()) {
+            match path.canonicalize().ok().filter(|real| request.follows_imports && real.is_file()) {
                 None => report.cannot_judge("what the imports that were not found hold", Some(&resource)),
                 Some(_) if sources.len() > MOST_IMPORTS => {
                     return Err(Error::input(format!("more than {MOST_IMPORTS} files are imported")));

@@ -60,6 +60,7 @@ pub async fn apply(
     let plan = json!(Plan { broker: source.broker, vhost: source.vhost, steps: steps.into() });
     let title = format!("{} on {}", counted(steps.len() as u64, "change"), broker.describe());
     let lease = context.vault().start_job(KIND, &title, &context.actor, &plan)?;
+    observer.began(lease.job);
     let mut report = Report { job: lease.job, ..Report::default() };
     let done: Result<()> = async {
         for step in steps {

@@ -2,6 +2,7 @@
 
 mod file;
 pub mod fix;
+mod route;
 pub mod sarif;
 
 use std::collections::BTreeSet;
@@ -32,6 +33,9 @@ pub struct Request {
     pub client_urls: Vec<String>,
     pub all_vhosts: bool,
     pub wants_fixes: bool,
+    pub queue: Option<String>,
+    /// False for an uploaded file, which must not read the server's own.
+    pub follows_imports: bool,
     pub accepted: Vec<Acceptance>,
 }
 
@@ -46,6 +50,7 @@ pub struct Audit {
     pub plans: Vec<(String, Vec<Step>)>,
     /// For a file, as a unified diff.
     pub patch: Option<String>,
+    pub route: Option<route::Route>,
 }
 
 impl Audit {
@@ -57,7 +62,7 @@ impl Audit {
         let Report { findings, accepted, ended, .. } = &self.report;
         json!({
             "checked": self.subject, "findings": findings, "accepted": accepted, "ended_by_upgrade": ended,
-            "not_judged": self.report.unjudged(), "patch": self.patch,
+            "not_judged": self.report.unjudged(), "patch": self.patch, "route": self.route,
         })
     }
 }
@@ -182,7 +187,9 @@ fn clients_in(vault: &Vault, is_wanted: impl Fn(&Source) -> bool) -> Result<Vec<
 
 /// The vault adds what captured letters show of ActiveMQ's clients.
 pub async fn check_live(broker: &dyn Broker, request: &Request, context: Option<&Context>) -> Result<Audit> {
-    let audit = match broker.configuration(request.all_vhosts).await? {
+    let configuration = broker.configuration(request.all_vhosts).await?;
+    let route = request.queue.as_deref().map(|queue| route::Route::of(&configuration, queue)).transpose()?;
+    let mut audit = match configuration {
         Configuration::RabbitMq { version, vhosts, hidden, unjudged } => {
             let mut audit = judge_rabbitmq(&vhosts, Some(version), request, false)?;
             audit.is_partial = !hidden.is_empty();
@@ -198,5 +205,6 @@ pub async fn check_live(broker: &dyn Broker, request: &Request, context: Option<
             Audit { subject: broker.describe(), report, ..Audit::default() }
         }
     };
-    Ok(Audit { report: audit.report.settle(&request.accepted), ..audit })
+    audit.report.findings.retain(|finding| route.as_ref().is_none_or(|route| route.passes(&finding.queue)));
+    Ok(Audit { report: audit.report.settle(&request.accepted), route, ..audit })
 }

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod bystanders;
+mod trend;
 
 use std::collections::BTreeMap;
 
@@ -40,6 +41,8 @@ pub struct ClassReport {
     pub states: BTreeMap<State, u64>,
     pub first_seen: String,
     pub last_seen: String,
+    /// For the largest classes, unless the selection looks into letters.
+    pub trend: Option<trend::Trend>,
     #[serde(skip)]
     pub first_death: i64,
 }
@@ -85,6 +88,7 @@ pub fn report(
         vault.find_classes("")?.into_iter().map(|class| (class.id.clone(), class)).collect();
     let explainer =
         Explainer { context, vault: &vault, sampler: vault.sampler()?, stored: &stored, baseline, masker };
+    let probes = selection.is_by_tallies().then(|| trend::Probes::take(&vault, &selection.resolved_filter(&vault)?)).transpose()?;
     let mut bystanders = Bystanders::among(stored.values());
     for (rank, (id, count)) in counts.into_iter().enumerate() {
         let Some(class @ StoredClass { description, note, .. }) = stored.get(&id) else { continue };
@@ -92,6 +96,7 @@ pub fn report(
             if rank < SAMPLED_CLASSES { explainer.claims(class)? } else { description.claims.clone() };
         let filter = Filter { classes: vec![id.clone()], ..selection.filter.clone() };
         let likely_bystanders = bystanders.count(&vault, &id, &filter)?.min(count.letters());
+        let trend = probes.as_ref().filter(|_| rank < SAMPLED_CLASSES).map(|probes| probes.trend(&vault, &filter, &count)).transpose()?.flatten();
         let mut summary = description.summary(&claims, masker);
         if likely_bystanders > 0 {
             summary += &format!("; {} likely bystanders of a crashing letter", thousands(likely_bystanders));
@@ -112,6 +117,7 @@ pub fn report(
             states: count.states,
             first_seen: rfc3339(first),
             last_seen: rfc3339(last),
+            trend,
             first_death: first,
         });
     }

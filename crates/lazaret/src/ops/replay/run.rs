@@ -103,6 +103,7 @@ pub async fn run(
             return Err(error);
         }
     };
+    observer.began(lease.job);
     let planned = plan.letters();
     let Plan { options, targets, classes, report, courier, .. } = plan;
     let targets = targets.into_iter().map(|(name, planned)| {

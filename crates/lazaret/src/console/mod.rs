@@ -1,0 +1,186 @@
+//! The console and the API: two more faces on the commands.
+
+mod api;
+mod gate;
+mod incoming;
+mod oidc;
+mod pages;
+mod problem;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::extract::Request;
+use axum::http::{HeaderName, HeaderValue, Method};
+use axum::response::{IntoResponse, Response};
+use gate::{Guesses, Identity};
+use incoming::{Fields, Incoming};
+use lazaret_core::{Error, Result};
+use lazaret_vault::Vault;
+use problem::Problem;
+pub use settings::Settings;
+use tokio::sync::Semaphore;
+
+use crate::config::{BrokerEntry, Config};
+use crate::context::Stop;
+use crate::ops::access::{self, Role};
+
+pub const USUAL_ADDRESS: &str = "127.0.0.1:8642";
+const MOST_JOBS: u32 = 32;
+const MOST_SEARCHES: usize = 2;
+const MOST_OTHERS: usize = 32;
+const SAFETY_HEADERS: [(&str, &str); 6] = [
+    ("content-security-policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"),
+    ("x-content-type-options", "nosniff"),
+    ("x-frame-options", "DENY"),
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+pub struct Console {
+    config: Arc<Config>,
+    /// Its search sees masked values only.
+    viewers_config: Arc<Config>,
+    vault_path: PathBuf,
+    /// For credentials and idempotency keys. Each command opens its own.
+    vault: Mutex<Vault>,
+    brokers: BTreeMap<String, BrokerEntry>,
+    url: String,
+    /// The hash of `LAZARET_TOKEN`.
+    admin_token: Option<String>,
+    guesses: Guesses,
+    lanes: [Arc<Semaphore>; 3],
+    jobs: Arc<Semaphore>,
+    stop: Stop,
+}
+
+/// Requests wait their turn by what they cost, so that readers leave cores to a capture, and a slow broker blocks no page.
+#[derive(Clone, Copy)]
+enum Lane {
+    Reading,
+    Searching,
+    Other,
+}
+
+impl Lane {
+    fn of(reads_vault_only: bool, fields: &Fields) -> Self {
+        match ["search", "where", "since", "until"].iter().any(|name| fields.contains_key(*name)) {
+            _ if !reads_vault_only => Self::Other,
+            true => Self::Searching,
+            false => Self::Reading,
+        }
+    }
+}
+
+impl Console {
+    /// `address` is where it listens.
+    pub fn new(config: Arc<Config>, vault: Vault, brokers: BTreeMap<String, BrokerEntry>, address: &str, stop: Stop) -> Arc<Self> {
+        let readers = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).max(1);
+        let token = std::env::var("LAZARET_TOKEN").ok().filter(|token| !token.trim().is_empty());
+        Arc::new(Self {
+            viewers_config: Config { masks_search: true, ..Config::clone(&config) }.into(),
+            url: config.console.url(address),
+            config,
+            vault_path: vault.path().into(),
+            vault: vault.into(),
+            brokers,
+            admin_token: token.map(|token| access::digest(token.trim())),
+            guesses: Guesses::default(),
+            lanes: [readers, MOST_SEARCHES, MOST_OTHERS].map(|turns| Semaphore::new(turns).into()),
+            jobs: Semaphore::new(MOST_JOBS as usize).into(),
+            stop,
+        })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A sign-in link, unless an admin has another way in.
+    pub fn first_link(&self, actor: &str) -> Result<Option<String>> {
+        let vault = self.vault();
+        let has_token = vault.credentials(access::TOKEN)?.iter().any(|token| Role::of(token) == Some(Role::Admin));
+        let has_way_in = has_token || self.admin_token.is_some() || self.settings().oidc.is_some();
+        (!has_way_in).then(|| access::sign_in_link(&vault, actor).map(|path| format!("{}{path}", self.url))).transpose()
+    }
+
+    /// Once a stop is requested, waits until the jobs have ended in good order.
+    pub async fn jobs_ended(&self) {
+        let _ = self.jobs.acquire_many(MOST_JOBS).await;
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.config.console
+    }
+
+    fn vault(&self) -> MutexGuard<'_, Vault> {
+        self.vault.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Never by a URL, which would let a caller aim the server anywhere.
+    fn broker(&self, name: Option<&str>) -> Result<BrokerEntry> {
+        let found = name.map_or(self.brokers.values().next().filter(|_| self.brokers.len() == 1), |name| self.brokers.get(name));
+        let names = || self.brokers.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        found.cloned().ok_or_else(|| Error::input(format!("say which broker: {}", names())))
+    }
+
+    async fn blocking<T: Send + 'static>(self: &Arc<Self>, lane: Lane, work: impl FnOnce(&Arc<Self>) -> T + Send + 'static) -> Result<T, Problem> {
+        let (turn, console) = (self.lanes[lane as usize].clone().acquire_owned().await, self.clone());
+        tokio::task::spawn_blocking(move || (work(&console), turn).0).await.map_err(Problem::unavailable)
+    }
+
+    async fn identified(self: &Arc<Self>, incoming: Incoming) -> (Result<Identity, Problem>, Arc<Incoming>) {
+        let (incoming, console) = (Arc::new(incoming), self.clone());
+        let asking = incoming.clone();
+        let identity = tokio::task::spawn_blocking(move || console.identify(&asking)).await;
+        (identity.map_err(Problem::unavailable).flatten(), incoming)
+    }
+
+    /// A job gets a thread and a runtime of its own, as it has on the command line, so that pages cannot hold it up.
+    fn detach<F: Future<Output = ()>>(&self, job: impl FnOnce() -> F + Send + 'static) -> Result<(), Problem> {
+        let busy = || Error::refused(format!("{MOST_JOBS} jobs are running, or the server is stopping; try again later"));
+        let turn = self.jobs.clone().try_acquire_owned().ok().filter(|_| !self.stop.is_requested()).ok_or_else(busy)?;
+        let run = move || {
+            let _turn = turn;
+            crate::cli::runtime().map(|runtime| runtime.block_on(job()))
+        };
+        std::thread::Builder::new().stack_size(8 << 20).spawn(run).map(drop).map_err(Problem::unavailable)
+    }
+
+    /// A proxy in front may or may not have taken the prefix off.
+    pub fn inner_path<'p>(&self, path: &'p str) -> &'p str {
+        match path.strip_prefix(&self.settings().prefix) {
+            Some("") => "/",
+            Some(rest) if rest.starts_with('/') => rest,
+            _ => path,
+        }
+    }
+
+    /// `metrics` gives the page for Prometheus.
+    pub async fn answer(self: Arc<Self>, request: Request, peer: IpAddr, metrics: impl FnOnce() -> Response) -> Response {
+        let path = self.inner_path(request.uri().path()).to_owned();
+        let (incoming, body) = Incoming::split(request, peer);
+        let changes = ![Method::GET, Method::HEAD].contains(&incoming.head.method);
+        let answer = async {
+            if !(path == "/metrics" && self.settings().open_metrics) {
+                self.check_host(&incoming)?;
+                changes.then(|| self.check_site(&incoming)).transpose()?;
+            }
+            match path.strip_prefix(api::ROOT) {
+                Some(rest) => api::answer(self.clone(), rest, incoming, body).await,
+                None if path != "/metrics" => Ok(pages::answer(self.clone(), &path, incoming, body).await),
+                None if self.settings().open_metrics => Ok(metrics()),
+                None => self.identified(incoming).await.0.map(|_| metrics()),
+            }
+        };
+        let mut response = answer.await.into_response();
+        for (name, value) in SAFETY_HEADERS {
+            response.headers_mut().entry(HeaderName::from_static(name)).or_insert(HeaderValue::from_static(value));
+        }
+        response
+    }
+}

@@ -1,0 +1,85 @@
+//! The config file's `[console]` table.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use lazaret_core::{Error, Result};
+use reqwest::Url;
+use serde::Deserialize;
+
+use crate::ops::access::Role;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Where people reach the console, if that is through a proxy or by a name.
+    public_url: Option<String>,
+    /// Further names that it may be reached by.
+    pub(super) hosts: Vec<String>,
+    pub(super) certfile: Option<PathBuf>,
+    pub(super) keyfile: Option<PathBuf>,
+    /// Whether `/metrics` needs no token.
+    pub(super) open_metrics: bool,
+    pub(super) oidc: Option<Oidc>,
+    /// The path of `public_url`, without a slash at its end.
+    #[serde(skip)]
+    pub(super) prefix: String,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Oidc {
+    pub(super) issuer: String,
+    pub(super) client_id: String,
+    pub(super) client_secret: Option<String>,
+    pub(super) cacertfile: Option<PathBuf>,
+    #[serde(default = "usual_scope")]
+    pub(super) scope: String,
+    #[serde(default = "usual_claim")]
+    pub(super) groups_claim: String,
+    /// By group.
+    pub(super) roles: BTreeMap<String, Role>,
+}
+
+fn usual_scope() -> String {
+    "openid email profile".into()
+}
+
+fn usual_claim() -> String {
+    "groups".into()
+}
+
+impl Settings {
+    /// Files are relative to `folder`.
+    pub fn checked(mut self, folder: &Path) -> Result<Self> {
+        if let Some(text) = &mut self.public_url {
+            let url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()) && url.query().is_none() && !url.path().contains(';'));
+            let url = url.ok_or_else(|| Error::input("write console.public_url as https://host/path"))?;
+            self.prefix = url.path().trim_end_matches('/').into();
+            self.hosts.extend(url.host_str().map(Into::into));
+            *text = format!("{}{}", url.origin().ascii_serialization(), self.prefix);
+        }
+        if self.oidc.is_some() && self.public_url.is_none() {
+            return Err(Error::input("console.oidc needs console.public_url, which the provider sends people back to"));
+        }
+        if self.keyfile.is_some() && self.certfile.is_none() {
+            return Err(Error::input("console.keyfile needs console.certfile"));
+        }
+        let authorities = self.oidc.as_mut().and_then(|oidc| oidc.cacertfile.as_mut());
+        self.certfile.iter_mut().chain(&mut self.keyfile).chain(authorities).for_each(|file| *file = folder.join(&file));
+        Ok(self)
+    }
+
+    /// Without a slash at its end. `address` is where it listens.
+    pub fn url(&self, address: &str) -> String {
+        self.public_url.clone().unwrap_or_else(|| format!("{}://{address}", if self.is_secure() { "https" } else { "http" }))
+    }
+
+    pub fn usual_url(&self) -> String {
+        self.url(super::USUAL_ADDRESS)
+    }
+
+    pub(super) fn is_secure(&self) -> bool {
+        self.public_url.as_ref().map_or(self.certfile.is_some(), |url| url.starts_with("https"))
+    }
+}
