@@ -12,7 +12,8 @@ use crate::process::run;
 use crate::{Broker, Process, certificates, free_port, install};
 
 const START_WITHIN: Duration = Duration::from_secs(180);
-const PLUGINS: &str = "[rabbitmq_management,rabbitmq_shovel,rabbitmq_auth_mechanism_ssl].";
+const PLUGINS: &str =
+    "[rabbitmq_management,rabbitmq_prometheus,rabbitmq_shovel,rabbitmq_auth_mechanism_ssl].";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Series {
@@ -72,7 +73,7 @@ impl Node {
         // The cache is on a disk, while the temporary folder may be in memory, where a sync costs nothing.
         let folder = tempfile::Builder::new().prefix("node-").tempdir_in(install::cache())?;
         let root = folder.path().display().to_string();
-        let [amqp, http, tls_port, https_port, distribution, mapper] = [(); 6].map(|()| free_port());
+        let [amqp, http, tls_port, https_port, distribution, mapper, metrics] = [(); 7].map(|()| free_port());
         certificates::write(folder.path())?;
         let tls = |prefix: &str| {
             format!(
@@ -85,6 +86,7 @@ impl Node {
              auth_mechanisms.1 = PLAIN\nauth_mechanisms.2 = EXTERNAL\n\
              management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {http}\n\
              management.ssl.ip = 127.0.0.1\nmanagement.ssl.port = {https_port}\n{}\n\
+             prometheus.tcp.ip = 127.0.0.1\nprometheus.tcp.port = {metrics}\n\
              distribution.listener.interface = 127.0.0.1\ncluster_name = lab-{amqp}\n{settings}\n",
             tls("ssl_options"),
             tls("management.ssl"),

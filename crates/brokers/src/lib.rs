@@ -5,6 +5,7 @@ mod http;
 mod rabbitmq;
 mod reading;
 mod sending;
+mod sensing;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use lazaret_core::{Error, Result, Source};
 use lazaret_topology::Role;
 pub use reading::{Arrival, Change, PeekRequest, Peeked, Purpose, ReadPlan, Reader, Shortfall};
 pub use sending::{Courier, Errand, Outcome, Room, Route};
+pub use sensing::{Sensor, SensorOptions, locate};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Serialize)]
@@ -86,6 +88,8 @@ pub trait Broker: Send + Sync {
     /// `None` if the broker keeps no statistics. `waits` are the wait queues on its failure path.
     async fn activity(&self, queue: &str, waits: &[String]) -> Result<Option<Activity>>;
 
+    async fn sensor(&self, options: &SensorOptions) -> Result<Box<dyn Sensor>>;
+
     /// What [`Broker::stage_demo`] would make.
     fn describe_demo(&self) -> String;
 
@@ -95,15 +99,16 @@ pub trait Broker: Send + Sync {
     async fn close(&self);
 }
 
+fn invalid_url(cause: impl std::fmt::Display) -> Error {
+    Error::input(format!(
+        "the broker URL cannot be used: {cause}; write it as amqp://user:password@host:5672/vhost, or for ActiveMQ tcp://user:password@host:61616"
+    ))
+}
+
 pub async fn connect(url: &str, management: Option<&str>) -> Result<Arc<dyn Broker>> {
-    let invalid = |cause| {
-        Error::input(format!(
-            "the broker URL cannot be used: {cause}; write it as amqp://user:password@host:5672/vhost, or for ActiveMQ tcp://user:password@host:61616"
-        ))
-    };
     Ok(match lazaret_openwire::Endpoint::is_meant_by(url) {
-        true => Arc::new(activemq::ActiveMq::connect(url.parse().map_err(invalid)?, management).await?),
-        false => Arc::new(rabbitmq::Rabbit::connect(url.parse().map_err(invalid)?, management).await?),
+        true => Arc::new(activemq::ActiveMq::connect(url.parse().map_err(invalid_url)?, management).await?),
+        false => Arc::new(rabbitmq::Rabbit::connect(url.parse().map_err(invalid_url)?, management).await?),
     })
 }
 

@@ -3,6 +3,7 @@
 pub mod body;
 pub mod class;
 pub mod death;
+pub mod diagnosis;
 mod error;
 mod failure;
 pub mod frameworks;
@@ -12,9 +13,11 @@ mod letter;
 pub mod marks;
 mod mask;
 mod message;
+pub mod redelivery;
 pub mod replay;
 pub mod text;
 mod trace;
+pub mod watch;
 
 pub use error::{Error, ErrorKind, Result};
 pub use failure::{Failure, REASONS};

@@ -10,23 +10,32 @@ use lazaret_core::{Error, Masker, Result};
 use serde::{Deserialize, Deserializer};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::ops::alerts::receiver::{Receiver, ReceiverEntry};
 use crate::{files, time};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
     brokers: BTreeMap<String, BrokerEntry>,
+    receivers: BTreeMap<String, ReceiverEntry>,
     masking: Masking,
     protobuf: Option<Protobuf>,
     replay: ReplaySettings,
     grouping: Vec<RuleSpec>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BrokerEntry {
+    /// `None` if it was given as a URL.
+    #[serde(skip)]
+    pub name: Option<String>,
     pub url: String,
     pub management: Option<String>,
+    pub prometheus: Option<String>,
+    pub data_dir: Option<PathBuf>,
+    #[serde(default)]
+    pub capture: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,6 +77,7 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 
 pub struct Config {
     brokers: BTreeMap<String, BrokerEntry>,
+    pub receivers: Vec<Receiver>,
     pub masker: Masker,
     pub decoder: Decoder,
     pub replay: ReplaySettings,
@@ -98,8 +108,14 @@ impl Config {
                 .map_err(|error| Error::input(format!("{}: {error}", path.display())))
         });
         let rules = serde_json::to_vec(&file.grouping).unwrap_or_default();
+        let named = |(name, entry): (String, BrokerEntry)| {
+            let data_dir = entry.data_dir.as_ref().map(|path| folder.join(path));
+            (name.clone(), BrokerEntry { name: Some(name), data_dir, ..entry })
+        };
+        let receiver = |(name, entry)| Receiver::new(name, entry, folder);
         Ok(Self {
-            brokers: file.brokers,
+            brokers: file.brokers.into_iter().map(named).collect(),
+            receivers: file.receivers.into_iter().map(receiver).collect::<Result<_>>()?,
             masker: Masker::new(&file.masking.add, &file.masking.remove),
             decoder: Decoder { descriptors: descriptors.transpose()? },
             replay: file.replay,
@@ -108,10 +124,16 @@ impl Config {
         })
     }
 
+    pub fn brokers(&self) -> impl Iterator<Item = &BrokerEntry> {
+        self.brokers.values()
+    }
+
     /// `wanted` is a URL or a name. Without it, the file's only broker is meant.
     pub fn broker(&self, wanted: Option<&str>) -> Result<BrokerEntry> {
         let entry = match wanted {
-            Some(url) if url.contains("://") => return Ok(BrokerEntry { url: url.into(), management: None }),
+            Some(url) if url.contains("://") => {
+                return Ok(BrokerEntry { url: url.into(), ..BrokerEntry::default() });
+            }
             Some(name) => self.brokers.get(name.trim()),
             None => self.brokers.values().next().filter(|_| self.brokers.len() == 1),
         };

@@ -9,3 +9,4 @@ pub mod ops;
 mod search;
 pub mod selection;
 pub mod time;
+pub mod web;

@@ -177,12 +177,12 @@ impl Connection {
         &self.server
     }
 
-    fn number(&mut self) -> i64 {
+    pub(crate) fn number(&mut self) -> i64 {
         self.last_number += 1;
         self.last_number
     }
 
-    fn connection_id(&self) -> Object {
+    pub(crate) fn connection_id(&self) -> Object {
         Object::new(CONNECTION_ID).with("value", self.id.clone())
     }
 
@@ -212,7 +212,7 @@ impl Connection {
         self.transport.flush();
     }
 
-    async fn call(&mut self, command: Object) -> Result<(), Error> {
+    pub(crate) async fn call(&mut self, command: Object) -> Result<(), Error> {
         let number = self.send(command, true);
         self.answer(number).await
     }

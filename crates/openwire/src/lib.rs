@@ -9,6 +9,7 @@ pub mod java;
 mod object;
 pub mod primitive;
 pub mod schema;
+mod temporary;
 
 pub use connection::{Connection, Event, Server};
 pub use endpoint::Endpoint;

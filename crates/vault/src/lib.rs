@@ -2,6 +2,7 @@
 //!
 //! Each method is a whole operation, and is on disk when it returns.
 
+mod alerts;
 mod append;
 mod chunk;
 mod classes;
@@ -13,10 +14,12 @@ mod open;
 mod read;
 mod revisions;
 mod select;
+mod signals;
 mod states;
 mod tallies;
 mod upkeep;
 
+pub use alerts::{Owed, StoredAlert, Watched};
 pub use append::{Imported, NewLetter};
 pub use classes::{ClassCount, Sampler, StoredClass};
 pub use error::Error;
@@ -26,6 +29,7 @@ pub use lineage::Lineage;
 pub use open::Vault;
 pub use revisions::Revision;
 pub use select::{Filter, Kind, Row, Scan};
+pub use signals::{Claim, Observations, Sighting};
 pub use states::{Progress, Turn};
 pub use upkeep::Reconciliation;
 

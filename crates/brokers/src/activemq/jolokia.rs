@@ -36,7 +36,7 @@ impl Figures {
 pub(super) struct Jolokia {
     http: Http,
     /// The broker's MBean, whose keys start those of its queues.
-    broker: String,
+    pub(super) broker: String,
     /// Each queue's MBean, in whose name the broker has replaced some characters.
     beans: tokio::sync::Mutex<BTreeMap<String, String>>,
 }
@@ -66,7 +66,7 @@ impl Jolokia {
     }
 
     /// Null if there is no such MBean.
-    async fn read(&self, bean: &str, attributes: &[&str]) -> Result<Value> {
+    pub(super) async fn read(&self, bean: &str, attributes: &[&str]) -> Result<Value> {
         let request = json!({ "type": "read", "mbean": bean, "attribute": attributes });
         // The stock policy refuses GET, and any request without an origin.
         let build = |client: &reqwest::Client, base: &str| {

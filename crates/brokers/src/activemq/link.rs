@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lazaret_core::watch::Consumer;
 use lazaret_core::{Error, Result};
 use lazaret_openwire::schema::{CONSUMER_INFO, QUEUE, TOPIC};
 use lazaret_openwire::{Connection, Endpoint, Error as Failure, Event, Object, Server};
@@ -22,6 +23,8 @@ pub(super) struct Survey {
     pub(super) queues: BTreeSet<String>,
     /// By queue, in words. Browsers and Lazaret's own are left out.
     pub(super) consumers: BTreeMap<String, Vec<String>>,
+    /// The same, for watching.
+    pub(super) attached: foldhash::HashMap<String, Vec<Consumer>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -95,6 +98,10 @@ async fn survey_on(connection: &mut Connection) -> Result<Option<Survey>, Failur
         if let Some(queue) = queue_of(info).filter(|_| !id.starts_with("ID:lazaret-")) {
             let client =
                 info.text("client_id").map(|client| format!("client {client}, ")).unwrap_or_default();
+            let prefetch = info.number("prefetch").max(1) as u64;
+            let connection = id.rsplitn(3, ':').last().unwrap_or_default().into();
+            let attached = Consumer { id: id.clone(), connection, prefetch, ..Consumer::default() };
+            survey.attached.entry(queue.clone()).or_default().push(attached);
             survey
                 .consumers
                 .entry(queue)

@@ -6,6 +6,7 @@ mod figures;
 mod jolokia;
 mod link;
 mod reader;
+mod sensor;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -160,6 +161,10 @@ impl Broker for ActiveMq {
 
     async fn activity(&self, queue: &str, _: &[String]) -> Result<Option<Activity>> {
         self.measure_activity(queue).await.map(Some)
+    }
+
+    async fn sensor(&self, options: &crate::SensorOptions) -> Result<Box<dyn crate::Sensor>> {
+        Ok(Box::new(sensor::ActiveMqSensor::open(self.clone(), options).await?))
     }
 
     fn describe_demo(&self) -> String {

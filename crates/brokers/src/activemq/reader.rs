@@ -23,7 +23,7 @@ const SILENCE: Duration = Duration::from_millis(400);
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// What a browse loads stays in the broker's memory until it is consumed, and other queues need that too.
 const MOST_LOADED: u64 = 16 << 20;
-const STANDARD_ACK: i64 = 2;
+pub(super) const STANDARD_ACK: i64 = 2;
 /// So that a match goes to us and not to the consumer that it poisons.
 const HIGHEST_PRIORITY: i64 = 127;
 

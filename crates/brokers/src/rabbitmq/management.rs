@@ -51,7 +51,7 @@ pub(super) struct Management {
     pub(super) has_statistics: bool,
 }
 
-fn parse<T: DeserializeOwned>(value: Value) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(value: Value) -> Result<T> {
     serde_json::from_value(value).map_err(|cause| {
         Error::unavailable(format!("the management API gave an answer that Lazaret cannot read: {cause}"))
     })
@@ -103,6 +103,10 @@ impl Management {
 
     pub(super) fn may_write_policies(&self) -> bool {
         self.has_tag("policymaker") || self.has_tag("administrator")
+    }
+
+    pub(super) fn may_monitor(&self) -> bool {
+        self.has_tag("monitoring") || self.has_tag("administrator")
     }
 
     /// `None` for 404. A 401 or 403 is a refusal.
@@ -164,10 +168,19 @@ impl Management {
 
     /// Every item of one of the vhost's lists, page by page where the API has pages.
     async fn list(&self, kind: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        let mut items = Vec::new();
+        self.each_page(kind, query, |page| items.extend(page)).await.map(|()| items)
+    }
+
+    pub(super) async fn each_page(
+        &self,
+        kind: &str,
+        query: &[(&str, &str)],
+        mut take: impl FnMut(Vec<Value>),
+    ) -> Result<()> {
         // No URL can name a vhost called `.` or `..`, so those are picked out of the list for all vhosts.
         let is_nameable = !matches!(self.vhost.as_str(), "." | "..");
         let path = if is_nameable { vec![kind, &self.vhost] } else { vec![kind] };
-        let mut items = Vec::new();
         for page in 1_u64.. {
             let number = page.to_string();
             let paging = [("page", number.as_str()), ("page_size", PAGE_SIZE)];
@@ -179,18 +192,22 @@ impl Management {
             };
             let pages = answer["page_count"].as_u64().unwrap_or(0);
             let listed = answer.get_mut("items").map(Value::take).unwrap_or(answer);
-            let Value::Array(listed) = listed else { return Err(self.wrong_vhost()) };
-            items.extend(listed);
+            let Value::Array(mut items) = listed else { return Err(self.wrong_vhost()) };
+            let listed = items.len();
+            // A consumer names its vhost only through its queue.
+            items.retain(|item| item["vhost"] == *self.vhost || item["queue"]["vhost"] == *self.vhost);
+            if is_nameable && items.len() < listed {
+                return Err(self.wrong_vhost());
+            }
+            take(items);
             if page >= pages {
                 break;
             }
         }
-        let listed = items.len();
-        items.retain(|item| item["vhost"] == *self.vhost);
-        if is_nameable && items.len() < listed { Err(self.wrong_vhost()) } else { Ok(items) }
+        Ok(())
     }
 
-    fn wrong_vhost(&self) -> Error {
+    pub(super) fn wrong_vhost(&self) -> Error {
         let (vhost, user) = (&self.vhost, &self.http.user);
         // The broker has let this very user into the vhost, so rights cannot be the cause.
         match vhost.contains('/') && self.http.is_brokers_user {

@@ -10,6 +10,7 @@ mod protection;
 mod reader;
 mod router;
 mod safety;
+mod sensor;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -177,6 +178,10 @@ impl Broker for Rabbit {
 
     async fn activity(&self, queue: &str, waits: &[String]) -> Result<Option<Activity>> {
         self.measure_activity(queue, waits).await
+    }
+
+    async fn sensor(&self, options: &crate::SensorOptions) -> Result<Box<dyn crate::Sensor>> {
+        Ok(Box::new(sensor::RabbitSensor::open(self.clone(), options).await?))
     }
 
     fn describe_demo(&self) -> String {

@@ -83,6 +83,14 @@ pub(super) enum Command {
     Edit(edit::EditArgs),
     /// List, show, pause, resume or cancel jobs
     Jobs(jobs::JobsArgs),
+    /// Show live signals and alerts; piped or with --json, one line for each alert
+    Watch(super::watch::SensorArgs),
+    /// Name the likely cause of a queue's trouble, with its evidence and the next step
+    Diagnose(super::diagnose::DiagnoseArgs),
+    /// List or silence alerts, or test their delivery
+    Alerts(super::alerts::AlertsArgs),
+    /// Watch brokers as a service: deliver alerts, capture dead letters, and offer /metrics and /healthz
+    Serve(super::watch::ServeArgs),
     /// Decide about letters that are in doubt
     Settle(upkeep::SettleArgs),
     /// Set letters aside, or bring them back

@@ -1,8 +1,11 @@
 //! The command line.
 
+mod alerts;
 mod args;
+mod board;
 mod capture;
 mod classes;
+mod diagnose;
 mod edit;
 mod jobs;
 mod letters;
@@ -12,6 +15,7 @@ mod replay;
 mod session;
 mod terminal;
 mod upkeep;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -104,6 +108,10 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Restore(args) => replay::restore(session, args).await,
         Command::Edit(args) => edit::edit(session, args).await,
         Command::Jobs(args) => jobs::jobs(session, args).await,
+        Command::Watch(args) => watch::watch(session, args).await,
+        Command::Diagnose(args) => diagnose::diagnose(session, args).await,
+        Command::Alerts(args) => alerts::alerts(session, args).await,
+        Command::Serve(args) => watch::serve(session, args).await,
         Command::Settle(args) => upkeep::settle(session, args).await,
         Command::Archive(args) => upkeep::archive(session, args).await,
         Command::Prune(args) => upkeep::prune(session, args).await,

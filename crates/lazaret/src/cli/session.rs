@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::args::Global;
 use super::terminal::{Terminal, tell, warn};
-use crate::config::Config;
+use crate::config::{BrokerEntry, Config};
 use crate::context::{Context, Stop};
 use crate::files::Output;
 
@@ -22,6 +22,10 @@ pub(super) struct Session {
     pub(super) config: Arc<Config>,
     pub(super) masker: Masker,
     brokers: RefCell<Vec<Arc<dyn Broker>>>,
+}
+
+fn given(value: &&str) -> bool {
+    !value.trim().is_empty()
 }
 
 impl Session {
@@ -65,6 +69,27 @@ impl Session {
         ))
     }
 
+    pub(super) fn names_broker(&self) -> bool {
+        self.global.broker.as_deref().is_some_and(|broker| given(&broker))
+    }
+
+    pub(super) fn names_management(&self) -> bool {
+        self.global.management.as_deref().is_some_and(|management| given(&management))
+    }
+
+    /// For commands that connect by themselves, again and again.
+    pub(super) fn broker_entry(&self) -> Result<BrokerEntry> {
+        self.entry(self.global.broker.as_deref(), self.global.management.as_deref())
+    }
+
+    fn entry(&self, broker: Option<&str>, management: Option<&str>) -> Result<BrokerEntry> {
+        let entry = self.config.broker(broker.filter(given))?;
+        Ok(BrokerEntry {
+            management: management.filter(given).map(Into::into).or(entry.management.clone()),
+            ..entry
+        })
+    }
+
     pub(super) async fn broker(&self) -> Result<Arc<dyn Broker>> {
         self.connect(self.global.broker.as_deref(), self.global.management.as_deref()).await
     }
@@ -74,11 +99,8 @@ impl Session {
         broker: Option<&str>,
         management: Option<&str>,
     ) -> Result<Arc<dyn Broker>> {
-        let given = |value: &&str| !value.trim().is_empty();
-        let entry = self.config.broker(broker.filter(given))?;
-        let broker =
-            lazaret_brokers::connect(&entry.url, management.filter(given).or(entry.management.as_deref()))
-                .await?;
+        let entry = self.entry(broker, management)?;
+        let broker = lazaret_brokers::connect(&entry.url, entry.management.as_deref()).await?;
         broker.caveats().iter().for_each(warn);
         self.brokers.borrow_mut().push(broker.clone());
         Ok(broker)

@@ -1,14 +1,18 @@
 //! What Lazaret does, apart from how it is asked and how it answers.
 
+pub mod alerts;
 pub mod capture;
 pub mod classes;
+pub mod diagnose;
 pub mod document;
 pub mod edit;
 pub mod peek;
 pub mod protect;
 pub mod records;
 pub mod replay;
+pub mod serve;
 pub mod upkeep;
+pub mod watch;
 
 use std::collections::BTreeMap;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use lazaret_brokers::{Broker, PeekRequest, Peeked, ReadPlan};
 use lazaret_core::class::{Class, Classifier, Fingerprint, Former};
+use lazaret_core::watch::PeekedBudget;
 use lazaret_core::{Error, Letter, LetterId, Masker, Result, State, Uid, now};
 use lazaret_topology::Budget;
 use serde_json::{Value, json};
@@ -108,6 +109,18 @@ pub async fn run(
     };
     peek.depth_after =
         broker.peek(plan, PeekRequest { limit: request.limit, disturbed }, &mut on_message).await?;
+    let lowest = peek
+        .messages
+        .iter()
+        .filter_map(|seen| seen.budget)
+        .filter(Budget::is_low)
+        .min_by_key(|budget| budget.left);
+    let lowest = lowest.filter(|_| !peek.protected).map(|Budget { left, limit, .. }| PeekedBudget {
+        at: now(),
+        left,
+        limit,
+    });
+    context.vault().note_budget(&source, lowest)?;
     peek.classes = classify(&fingerprints, &mut peek.messages);
     Ok(peek)
 }

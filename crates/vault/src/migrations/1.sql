@@ -82,3 +82,33 @@ CREATE TABLE history (
     at INTEGER NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL, detail TEXT NOT NULL, outcome TEXT NOT NULL, job INTEGER
 );
 CREATE INDEX history_by_job ON history (job) WHERE job IS NOT NULL;
+
+-- From here on, `broker` is a watched broker's key: its address and vhost.
+CREATE TABLE periods (
+    id INTEGER PRIMARY KEY,
+    series INTEGER NOT NULL, began INTEGER NOT NULL, length INTEGER NOT NULL,
+    enqueued INTEGER, completed INTEGER, redelivered INTEGER, dead_lettered INTEGER, expired INTEGER, departures INTEGER,
+    depth INTEGER, in_flight INTEGER, prefetch INTEGER, consumers INTEGER, oldest_seconds INTEGER
+);
+CREATE INDEX periods_by_series ON periods (series);
+CREATE TABLE series (id INTEGER PRIMARY KEY, broker TEXT NOT NULL, queue TEXT NOT NULL, UNIQUE (broker, queue));
+CREATE TABLE broker_figures (broker TEXT NOT NULL, at INTEGER NOT NULL, json TEXT NOT NULL, PRIMARY KEY (at, broker)) WITHOUT ROWID;
+CREATE TABLE habits (broker TEXT NOT NULL, queue TEXT NOT NULL, json TEXT NOT NULL, PRIMARY KEY (broker, queue)) WITHOUT ROWID;
+-- The empty class marks that a broker has been watched before.
+CREATE TABLE seen_classes (broker TEXT NOT NULL, class TEXT NOT NULL, at INTEGER NOT NULL, PRIMARY KEY (broker, class)) WITHOUT ROWID;
+CREATE TABLE peeked_budgets (source INTEGER PRIMARY KEY, at INTEGER NOT NULL, remaining INTEGER NOT NULL, most INTEGER NOT NULL);
+
+CREATE TABLE alerts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    broker TEXT NOT NULL, name TEXT NOT NULL, vhost TEXT NOT NULL,
+    kind TEXT NOT NULL, queue TEXT, class TEXT, summary TEXT NOT NULL, next TEXT NOT NULL,
+    since INTEGER NOT NULL, fired_at INTEGER NOT NULL, resolved_at INTEGER
+);
+CREATE INDEX alerts_by_end ON alerts (resolved_at);
+-- A row says that the receiver has been told of the firing.
+CREATE TABLE deliveries (alert INTEGER NOT NULL, receiver TEXT NOT NULL, is_closed INTEGER NOT NULL, PRIMARY KEY (alert, receiver)) WITHOUT ROWID;
+CREATE INDEX open_deliveries ON deliveries (receiver) WHERE NOT is_closed;
+CREATE TABLE silences (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind TEXT, broker TEXT, queue TEXT, until INTEGER NOT NULL, reason TEXT NOT NULL
+);

@@ -1,0 +1,154 @@
+//! What the broker's figures say about how messages come back.
+
+use super::{Cause, Clue, Evidence};
+use crate::Millis;
+use crate::text::{counted, thousands};
+use crate::watch::{Accounting, Period, figure, roughly};
+
+/// Redeliveries over some time.
+#[derive(Default)]
+struct Laps {
+    length: Millis,
+    redelivered: u64,
+    completed: u64,
+    departures: u64,
+    held: u64,
+}
+
+impl Laps {
+    fn over<'a>(periods: impl Iterator<Item = &'a Period>) -> Self {
+        periods.fold(Self::default(), |sum, period| Self {
+            length: sum.length + period.to - period.from,
+            redelivered: sum.redelivered + period.redelivered.unwrap_or(0),
+            completed: sum.completed + period.completed.unwrap_or(0),
+            departures: sum.departures + period.departures.unwrap_or(0),
+            held: sum.held.max(period.in_flight.unwrap_or(0)),
+        })
+    }
+
+    fn is_loop(&self) -> bool {
+        self.redelivered >= 2 * self.held.clamp(1, 10) && self.redelivered * 20 > self.completed
+    }
+
+    /// How long a message takes to come round.
+    fn lap(&self) -> Millis {
+        (self.length as f64 * self.held.max(1) as f64 / self.redelivered.max(1) as f64) as Millis
+    }
+
+    fn in_words(&self) -> String {
+        let rate = |count: u64| figure(count as f64 * 1000.0 / self.length.max(1) as f64);
+        format!(
+            "{} redeliveries a second against {} completed, over {}",
+            rate(self.redelivered),
+            rate(self.completed),
+            roughly(self.length)
+        )
+    }
+}
+
+impl Evidence {
+    /// Between the readings. A slow loop shows only in the history since the last completion.
+    fn laps(&self) -> Option<Laps> {
+        let live = Laps::over([&self.live].into_iter());
+        if live.is_loop() || live.completed > 0 || self.live.depth == Some(0) {
+            return Some(live).filter(Laps::is_loop);
+        }
+        let earlier = self.history.iter().rev().filter(|period| period.to <= self.live.from);
+        let fruitless = earlier.take_while(|period| period.completed == Some(0));
+        Some(Laps::over(fruitless.chain([&self.live]))).filter(Laps::is_loop)
+    }
+
+    fn loop_clues(&self, laps: &Laps) -> Vec<Clue> {
+        let mut connections: Vec<_> = self.consumers.iter().map(|(own, _)| own.connection.as_str()).collect();
+        connections.sort_unstable();
+        connections.dedup();
+        let stayed = self.consumers.iter().filter(|(_, is_there)| *is_there);
+        let staying =
+            stayed.clone().next().map(|(own, _)| format!("connection {} stays open", own.connection));
+        let timeout =
+            self.consumers.iter().filter_map(|(own, _)| own.timeout).min().or(self.profile.consumer_timeout);
+        let with = |fact: String| vec![laps.in_words(), fact];
+        // The gauge of what is held lags, so the lap is known only roughly.
+        if let Some(timeout) = timeout.filter(|timeout| laps.lap() * 3 >= *timeout) {
+            let fact = format!(
+                "a message comes round about every {}, and the consumer timeout is {}",
+                roughly(laps.lap()),
+                roughly(timeout)
+            );
+            return vec![self.clue(Cause::ConsumerTimeoutLoop, 0.93, with(fact))];
+        }
+        let is_listed = self.live.departures.is_some();
+        let is_unseen = is_listed && stayed.count() == 0 && !self.was_fetched;
+        if laps.departures >= 2 || is_unseen {
+            let fact = match laps.departures {
+                0 => "no consumer stays long enough to be listed".into(),
+                gone => format!(
+                    "{} went away meanwhile, of {} seen",
+                    counted(gone, "consumer"),
+                    counted(connections.len() as u64, "connection")
+                ),
+            };
+            return vec![self.clue(Cause::ConsumerCrashLoop, 0.93, with(fact))];
+        }
+        let crash = self.clue(
+            Cause::ConsumerCrashLoop,
+            0.5,
+            with("the broker dispatches a message again only when its consumer has gone".into()),
+        );
+        if self.accounting == Accounting::Dequeues {
+            return vec![crash];
+        }
+        let why_uncounted = match self.profile.delivery_limit {
+            None => "the queue has no delivery limit, so no return is counted".into(),
+            Some(limit) if !self.profile.nack_counts && !self.is_dying() => {
+                format!(
+                    "nothing is dead-lettered, as this version does not count basic.nack toward the delivery limit of {limit}"
+                )
+            }
+            // The returns are counted, and each loop ends by itself.
+            Some(limit)
+                if self.profile.nack_counts
+                    || laps.redelivered <= 2 * limit * self.dead_arrivals.unwrap_or(0) =>
+            {
+                return Vec::new();
+            }
+            Some(limit) => {
+                format!("messages come back far more often than the delivery limit of {limit} allows")
+            }
+        };
+        let mut facts = with(why_uncounted);
+        facts.extend(staying);
+        if is_listed {
+            return vec![self.clue(Cause::UncountedNackLoop, 0.95, facts)];
+        }
+        let unlisted = "its consumers cannot be listed, so reconnects would not show".to_owned();
+        vec![
+            self.clue(Cause::UncountedNackLoop, 0.6, facts),
+            self.clue(Cause::ConsumerCrashLoop, 0.55, with(unlisted)),
+        ]
+    }
+
+    pub(super) fn clues_from_figures(&self) -> Vec<Clue> {
+        let mut clues = self.laps().map(|laps| self.loop_clues(&laps)).unwrap_or_default();
+        let recent = || self.history.iter().rev().take(15).chain([&self.live]);
+        let sum = |count: fn(&Period) -> Option<u64>| recent().filter_map(count).sum::<u64>();
+        let (expired, completed) = (sum(|period| period.expired), sum(|period| period.completed));
+        if expired >= 5 && expired * 20 > completed {
+            let about = if self.accounting == Accounting::Acks { "about " } else { "" };
+            let fact = format!(
+                "lately {about}{} expired unread, and {} completed",
+                thousands(expired),
+                thousands(completed)
+            );
+            clues.push(self.clue(Cause::Expiry, 0.85, vec![fact]));
+        }
+        if let Some(scheduled @ 1..) = self.scheduled.filter(|_| self.shows_trouble()) {
+            let fact = format!(
+                "the scheduler holds {}, as it does between the redelivery plugin's rounds",
+                counted(scheduled, "message")
+            );
+            clues.push(self.clue(Cause::StackedRedelivery, 0.3, vec![fact]));
+        }
+        clues
+    }
+}

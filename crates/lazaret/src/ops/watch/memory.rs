@@ -1,0 +1,153 @@
+//! A watcher's dealings with the vault. Of several that watch one broker, one writes and the others only look.
+
+use std::sync::Arc;
+
+use lazaret_core::watch::{
+    Alert, Finding, HOUR, Key, Kind, MINUTE, Reading, Recalled, SECOND, Silence, Watcher,
+};
+use lazaret_core::{Masker, Millis, Result, Source, now};
+use lazaret_vault::{Claim, Observations, Vault, Watched};
+
+use crate::context::Context;
+use crate::ops::alerts::AlertReport;
+
+const RECALL_EVERY: Millis = 3 * SECOND;
+const HABITS_EVERY: Millis = 10 * MINUTE;
+/// How long a class counts as new, unless its letters are dealt with sooner.
+const NEW_FOR: Millis = HOUR;
+const MOST_NEW_CLASSES: usize = 20;
+
+pub(super) struct Memory {
+    context: Context,
+    on: Watched,
+    claim: Option<Claim>,
+    pub(super) watcher: Watcher,
+    recalled: Recalled,
+    silences: Vec<Silence>,
+    /// Changes that the vault has not taken yet.
+    unsaved: Vec<Alert>,
+    recalled_at: Millis,
+    figures_at: Millis,
+    habits_at: Millis,
+    has_fresh_figures: bool,
+}
+
+fn resume(vault: &Vault, on: &Watched) -> lazaret_vault::Result<Watcher> {
+    let firing = vault.alerts(None)?.into_iter().filter(|stored| stored.on.key == on.key);
+    Ok(Watcher::resume(firing.map(|stored| stored.alert).collect(), vault.habits(&on.key)?, now()))
+}
+
+fn recall(vault: &Vault, on: &Watched, source: &Source, masker: &Masker) -> lazaret_vault::Result<Recalled> {
+    let mut new_classes = Vec::new();
+    for sighting in
+        vault.new_classes(&on.key, source, now() - NEW_FOR, now())?.into_iter().take(MOST_NEW_CLASSES)
+    {
+        let Some(class) = vault.find_classes(&sighting.class)?.pop() else { continue };
+        new_classes.push(Finding {
+            since: sighting.seen_at,
+            summary: class.description.summary(&class.description.claims, masker),
+            next: format!("lazaret classes --class {}", sighting.class),
+            key: Key {
+                kind: Kind::NewFailureClass,
+                queue: Some(sighting.queue.into()),
+                class: Some(sighting.class),
+            },
+        });
+    }
+    Ok(Recalled { budgets: vault.low_budgets(source)?, new_classes })
+}
+
+impl Memory {
+    pub(super) async fn open(context: Context, on: Watched) -> Result<Self> {
+        let own = on.clone();
+        let watcher = context.with_vault(move |vault| resume(vault, &own)).await?;
+        let mut memory = Self {
+            context,
+            on,
+            claim: None,
+            watcher,
+            recalled: Recalled::default(),
+            silences: Vec::new(),
+            unsaved: Vec::new(),
+            recalled_at: 0,
+            figures_at: 0,
+            habits_at: now(),
+            has_fresh_figures: false,
+        };
+        memory.recall(None).await.map(|()| memory)
+    }
+
+    /// Takes over from a writer that has ended, and reads what other commands have written.
+    pub(super) async fn recall(&mut self, source: Option<Source>) -> Result<()> {
+        let (on, has_claim, config) = (self.on.clone(), self.claim.is_some(), self.context.config.clone());
+        let source = source.filter(|_| (now() - self.recalled_at).abs() >= RECALL_EVERY);
+        let found = self.context.with_vault(move |vault| {
+            let claim = if has_claim { None } else { vault.claim(&format!("watch {}", on.key))? };
+            let taken_over =
+                claim.map(|claim| resume(vault, &on).map(|watcher| (claim, watcher))).transpose()?;
+            let recalled = source.map(|source| recall(vault, &on, &source, &config.masker)).transpose()?;
+            Ok((taken_over, recalled, vault.silences(now())?))
+        });
+        let (taken_over, recalled, silences) = found.await?;
+        if let Some((claim, watcher)) = taken_over {
+            (self.claim, self.watcher) = (Some(claim), watcher);
+        }
+        if let Some(recalled) = recalled {
+            (self.recalled, self.recalled_at) = (recalled, now());
+        }
+        self.silences = silences.into_iter().map(|(_, silence)| silence).collect();
+        Ok(())
+    }
+
+    pub(super) fn observe(&mut self, reading: &Reading) -> Vec<Alert> {
+        self.has_fresh_figures = true;
+        self.watcher.observe(reading, &self.recalled)
+    }
+
+    pub(super) async fn keep(&mut self, changes: &[Alert]) -> Result<()> {
+        let (periods, at) = (self.watcher.take_periods(), now());
+        if self.claim.is_none() {
+            return Ok(());
+        }
+        self.unsaved.extend_from_slice(changes);
+        let is_read = std::mem::take(&mut self.has_fresh_figures);
+        let is_due = |last: Millis, every| is_read && (at - last).abs() >= every;
+        let has_all_habits = is_due(self.habits_at, HABITS_EVERY);
+        // An alert that rests on a habit must find it again after a crash.
+        let is_alerted =
+            |queue: &Arc<str>| changes.iter().any(|alert| alert.finding.key.queue.as_ref() == Some(queue));
+        let habits = self.watcher.habits().filter(|(queue, _)| has_all_habits || is_alerted(queue));
+        let new = Observations {
+            alerts: self.unsaved.clone(),
+            periods,
+            broker: is_due(self.figures_at, MINUTE).then(|| (at, self.watcher.broker_signals())),
+            habits: habits.map(|(queue, habits)| (queue.clone(), habits.clone())).collect(),
+            has_all_habits,
+        };
+        if new.alerts.is_empty() && new.periods.is_empty() && new.broker.is_none() && !has_all_habits {
+            return Ok(());
+        }
+        let (on, has_figures) = (self.on.clone(), new.broker.is_some());
+        self.context.with_vault(move |vault| vault.record_observations(&on, &new)).await?;
+        self.unsaved.clear();
+        self.figures_at = if has_figures { at } else { self.figures_at };
+        self.habits_at = if has_all_habits { at } else { self.habits_at };
+        Ok(())
+    }
+
+    pub(super) async fn close(&mut self) -> Result<()> {
+        self.watcher.close_periods();
+        // A watcher that never read the broker knows no queue, and must not replace the habits with none.
+        let has_read = self.watcher.habits().next().is_some();
+        (self.has_fresh_figures, self.habits_at) = (has_read, 0);
+        self.keep(&[]).await
+    }
+
+    pub(super) fn report(&self, alert: &Alert) -> AlertReport {
+        AlertReport::new(&self.on, alert, &self.silences)
+    }
+
+    pub(super) fn firing(&self) -> Vec<AlertReport> {
+        self.watcher.firing().map(|alert| self.report(alert)).collect()
+    }
+}
