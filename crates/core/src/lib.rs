@@ -4,6 +4,7 @@ pub mod body;
 pub mod check;
 pub mod class;
 pub mod death;
+pub mod diagnosis;
 mod error;
 mod failure;
 pub mod frameworks;
@@ -17,6 +18,7 @@ pub mod redelivery;
 pub mod replay;
 pub mod text;
 mod trace;
+pub mod watch;
 
 pub use error::{Error, ErrorKind, Result};
 pub use failure::{Failure, REASONS};

@@ -1,31 +1,32 @@
-//! An ActiveMQ client's redelivery policy, which the broker knows nothing of.
+//! ActiveMQ's two layers of retries: the client's `RedeliveryPolicy`, and the broker's redelivery plugin.
 
+use crate::Millis;
+
+/// A client's policy. The broker shows it nowhere but in a dead letter's `dlqDeliveryFailureCause`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct RedeliveryPolicy {
-    /// `None` is no end.
-    pub most: Option<u64>,
-    /// In milliseconds, like the other delays.
-    first_delay: u64,
-    delay: u64,
-    longest_delay: Option<u64>,
-    is_exponential: bool,
-    multiplier: f64,
+pub struct ClientPolicy {
+    /// `None` is endless.
+    pub maximum_redeliveries: Option<u64>,
+    pub initial_delay: Millis,
+    pub delay: Millis,
+    /// 1 without exponential back-off.
+    pub multiplier: f64,
+    pub maximum_delay: Option<Millis>,
 }
 
-impl Default for RedeliveryPolicy {
+impl Default for ClientPolicy {
     fn default() -> Self {
         Self {
-            most: Some(6),
-            first_delay: 1000,
+            maximum_redeliveries: Some(6),
+            initial_delay: 1000,
             delay: 1000,
-            longest_delay: None,
-            is_exponential: false,
-            multiplier: 5.0,
+            multiplier: 1.0,
+            maximum_delay: None,
         }
     }
 }
 
-impl RedeliveryPolicy {
+impl ClientPolicy {
     pub const SETTINGS: [&str; 6] = [
         "maximumRedeliveries",
         "initialRedeliveryDelay",
@@ -37,53 +38,63 @@ impl RedeliveryPolicy {
 
     /// From Java's names and values. Fails with the name of one whose value cannot be read.
     pub fn from_settings<'t>(settings: impl Iterator<Item = (&'t str, &'t str)>) -> Result<Self, &'t str> {
-        let mut policy = Self::default();
+        let (mut policy, mut backs_off, mut multiplier) = (Self::default(), false, 5.0_f64);
         for (name, value) in settings {
-            let value = value.trim();
-            let bound = || value.parse::<i64>().map(|number| u64::try_from(number).ok()).map_err(|_| name);
+            let number = || value.trim().parse::<i64>().map_err(|_| name);
             match name {
-                "maximumRedeliveries" => policy.most = bound()?,
-                "initialRedeliveryDelay" => policy.first_delay = bound()?.unwrap_or(0),
-                "redeliveryDelay" => policy.delay = bound()?.unwrap_or(0),
-                "maximumRedeliveryDelay" => policy.longest_delay = bound()?,
-                "useExponentialBackOff" => {
-                    policy.is_exponential = value.to_ascii_lowercase().parse().map_err(|_| name)?
+                "maximumRedeliveries" => policy.maximum_redeliveries = number()?.try_into().ok(),
+                "initialRedeliveryDelay" => policy.initial_delay = number()?.max(0),
+                "redeliveryDelay" => policy.delay = number()?.max(0),
+                "maximumRedeliveryDelay" => {
+                    policy.maximum_delay = Some(number()?).filter(|delay| *delay >= 0)
                 }
-                "backOffMultiplier" => policy.multiplier = value.parse().map_err(|_| name)?,
+                "useExponentialBackOff" => {
+                    backs_off = value.trim().to_ascii_lowercase().parse().map_err(|_| name)?
+                }
+                "backOffMultiplier" => multiplier = value.trim().parse().map_err(|_| name)?,
                 _ => {}
             }
         }
-        Ok(policy)
+        Ok(Self { multiplier: if backs_off { multiplier.max(1.0) } else { 1.0 }, ..policy })
     }
 
-    /// From a dead letter's `dlqDeliveryFailureCause`.
-    pub fn in_cause(cause: &str) -> Option<Self> {
+    pub fn from_cause(cause: &str) -> Option<Self> {
         let settings = cause.split_once("RedeliveryPolicy {")?.1.split_once('}')?.0;
         Self::from_settings(settings.split(", ").filter_map(|setting| setting.split_once(" = "))).ok()
     }
 
-    /// Milliseconds from the first failure until the client gives up. `None` if it never does.
-    pub fn window(&self) -> Option<u64> {
-        let (mut left, mut delay, mut total) = (self.most?, self.first_delay, 0_u64);
-        // Delays stop changing, or overflow, long before this.
-        for _ in 0..left.min(10_000) {
-            (total, left) = (total.saturating_add(delay), left - 1);
-            delay = match delay > 0 && self.is_exponential && self.multiplier > 1.0 {
-                true => ((delay as f64 * self.multiplier) as u64)
-                    .min(self.longest_delay.map_or(u64::MAX, |longest| longest.max(self.delay))),
-                false => self.delay,
+    /// From the first attempt to the last, without the handler's own time. `None` if it is endless.
+    pub fn retry_time(&self) -> Option<Millis> {
+        const MOST_STEPS: u64 = 64;
+        let redeliveries = self.maximum_redeliveries?;
+        let (mut total, mut delay) = (0.0, self.initial_delay as f64);
+        for _ in 0..redeliveries.min(MOST_STEPS) {
+            total += delay;
+            delay = match delay > 0.0 && self.multiplier > 1.0 {
+                true => (delay * self.multiplier)
+                    .min(self.maximum_delay.map_or(f64::MAX, |most| most.max(self.delay) as f64)),
+                false => self.delay as f64,
             };
         }
-        Some(total.saturating_add(delay.saturating_mul(left)))
+        Some((total + delay * redeliveries.saturating_sub(MOST_STEPS) as f64) as Millis)
     }
 }
 
-/// How often a handler sees a message when the client redelivers it `client` times and the broker's plugin
-/// `plugin` times. The two share one counter, so each of the plugin's rounds is one shorter.
+/// How often a handler runs under a client limit and a plugin limit. The layers share one counter, so each
+/// round of the plugin starts higher, and the total is less than the product.
 pub fn stacked_attempts(client: u64, plugin: u64) -> u64 {
-    let [client, plugin] = [client, plugin].map(u128::from);
-    let longer = client.min(plugin + 1);
-    (plugin + 1 + (longer.saturating_mul(2 * client + 1 - longer)) / 2).try_into().unwrap_or(u64::MAX)
+    let (full, rounds) = (u128::from(client) + 1, u128::from(plugin) + 1);
+    let shrinking = rounds.min(full);
+    let in_shrinking = shrinking.saturating_mul(2 * full - shrinking + 1) / 2;
+    u64::try_from(in_shrinking + (rounds - shrinking)).unwrap_or(u64::MAX)
+}
+
+/// The least and the most that the plugin's limit can be, from the `N` of a letter's `Delivery[N]`.
+pub fn plugin_limits(client: u64, last_delivery: u64) -> [u64; 2] {
+    match last_delivery.saturating_sub(1) {
+        counter if counter > client => [counter; 2],
+        _ => [1, client.max(1)],
+    }
 }
 
 #[cfg(test)]
@@ -91,15 +102,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn attempts_and_windows_are_those_measured() {
-        let attempts = [(6, 0), (6, 1), (6, 3), (6, 8), (2, 5), (0, 4)]
-            .map(|(client, plugin)| stacked_attempts(client, plugin));
-        assert_eq!(attempts, [7, 13, 22, 30, 9, 5]);
-        assert_eq!(RedeliveryPolicy::default().window(), Some(6000));
-        let cause = "limit:RedeliveryPolicy {destination = null, maximumRedeliveries = 4, maximumRedeliveryDelay = 30000, useExponentialBackOff = true}, cause:null";
-        assert_eq!(
-            RedeliveryPolicy::in_cause(cause).and_then(|policy| policy.window()),
-            Some(1000 + 5000 + 25_000 + 30_000)
-        );
+    fn attempts_are_those_measured_on_a_broker() {
+        for (client, plugin, attempts) in
+            [(6, 1, 13), (6, 3, 22), (6, 8, 30), (2, 5, 9), (0, 4, 5), (6, 0, 7)]
+        {
+            assert_eq!(stacked_attempts(client, plugin), attempts);
+        }
+        assert_eq!(stacked_attempts(u64::MAX, u64::MAX), u64::MAX);
+    }
+
+    #[test]
+    fn reads_the_policy_out_of_a_cause() {
+        let cause = "java.lang.Throwable: Delivery[4] exceeds redelivery policy limit:RedeliveryPolicy {destination = null, \
+            collisionAvoidanceFactor = 0.15, maximumRedeliveries = 3, maximumRedeliveryDelay = 200, initialRedeliveryDelay = 10, \
+            useCollisionAvoidance = false, useExponentialBackOff = true, backOffMultiplier = 5.0, redeliveryDelay = 10, \
+            preDispatchCheck = true}, cause:null";
+        assert_eq!(ClientPolicy::from_cause(cause).unwrap().retry_time(), Some(10 + 50 + 200));
+        let endless = cause.replace("maximumRedeliveries = 3", "maximumRedeliveries = -1");
+        assert_eq!(ClientPolicy::from_cause(&endless).unwrap().retry_time(), None);
+        assert_eq!(ClientPolicy::from_cause("Message Expired. Expiration:1"), None);
     }
 }

@@ -11,6 +11,7 @@ use lazaret_core::{Error, Masker, Result};
 use serde::{Deserialize, Deserializer};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::ops::alerts::receiver::{Receiver, ReceiverEntry};
 use crate::{files, time};
 
 #[derive(Default, Deserialize)]
@@ -19,17 +20,25 @@ struct File {
     brokers: BTreeMap<String, BrokerEntry>,
     check: Check,
     console: crate::console::Settings,
+    receivers: BTreeMap<String, ReceiverEntry>,
     masking: Masking,
     protobuf: Option<Protobuf>,
     replay: ReplaySettings,
     grouping: Vec<RuleSpec>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BrokerEntry {
+    /// `None` if it was given as a URL.
+    #[serde(skip)]
+    pub name: Option<String>,
     pub url: String,
     pub management: Option<String>,
+    pub prometheus: Option<String>,
+    pub data_dir: Option<PathBuf>,
+    #[serde(default)]
+    pub capture: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,6 +87,7 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 #[derive(Clone)]
 pub struct Config {
     brokers: BTreeMap<String, BrokerEntry>,
+    pub receivers: Vec<Receiver>,
     pub masker: Masker,
     /// Whether search and conditions see masked values too, so that they cannot be guessed.
     pub masks_search: bool,
@@ -113,8 +123,14 @@ impl Config {
         });
         file.check.accept.iter().try_for_each(Acceptance::validate)?;
         let rules = serde_json::to_vec(&file.grouping).unwrap_or_default();
+        let named = |(name, entry): (String, BrokerEntry)| {
+            let data_dir = entry.data_dir.as_ref().map(|path| folder.join(path));
+            (name.clone(), BrokerEntry { name: Some(name), data_dir, ..entry })
+        };
+        let receiver = |(name, entry)| Receiver::new(name, entry, folder);
         Ok(Self {
-            brokers: file.brokers,
+            brokers: file.brokers.into_iter().map(named).collect(),
+            receivers: file.receivers.into_iter().map(receiver).collect::<Result<_>>()?,
             masker: Masker::new(&file.masking.add, &file.masking.remove),
             decoder: Decoder { descriptors: descriptors.transpose()? },
             masks_search: false,
@@ -126,10 +142,20 @@ impl Config {
         })
     }
 
+    pub fn for_viewers(&self) -> Self {
+        Self { masks_search: true, ..self.clone() }
+    }
+
+    pub fn brokers(&self) -> impl Iterator<Item = &BrokerEntry> {
+        self.brokers.values()
+    }
+
     /// `wanted` is a URL or a name. Without it, the file's only broker is meant.
     pub fn broker(&self, wanted: Option<&str>) -> Result<BrokerEntry> {
         let entry = match wanted {
-            Some(url) if url.contains("://") => return Ok(BrokerEntry { url: url.into(), management: None }),
+            Some(url) if url.contains("://") => {
+                return Ok(BrokerEntry { url: url.into(), ..BrokerEntry::default() });
+            }
             Some(name) => self.brokers.get(name.trim()),
             None => self.brokers.values().next().filter(|_| self.brokers.len() == 1),
         };

@@ -10,3 +10,4 @@ pub mod ops;
 mod search;
 pub mod selection;
 pub mod time;
+pub mod web;

@@ -233,8 +233,12 @@ impl Cursor {
         let (decoder, unmasked) = (&self.config.decoder, Masker::off());
         let masker = Some(&self.config.masker).filter(|_| self.config.masks_search);
         if let Some(search) = &self.search {
-            let shows = |letter: &Letter, masker| search.is_in_document(&document::describe(letter, decoder, masker));
-            letters.retain(|letter| Some(letter.id) == self.searched_id || (search.matches(letter, decoder) && masker.is_none_or(|masker| shows(letter, masker))));
+            let shows =
+                |letter: &Letter, masker| search.is_in_document(&document::describe(letter, decoder, masker));
+            letters.retain(|letter| {
+                Some(letter.id) == self.searched_id
+                    || (search.matches(letter, decoder) && masker.is_none_or(|masker| shows(letter, masker)))
+            });
         }
         let Some(condition) = &mut self.condition else {
             return Ok(letters.iter().map(|letter| letter.id).collect());

@@ -21,7 +21,7 @@ pub struct Credential {
 
 /// What is known of an idempotency key.
 #[derive(Debug, PartialEq)]
-pub enum Claim {
+pub enum KeyState {
     /// It is new, and now the caller's.
     Granted,
     UnderWay,
@@ -50,7 +50,9 @@ impl Vault {
     }
 
     fn credentials_where(&self, column: &str, value: &str) -> Result<Vec<Credential>> {
-        let query = format!("SELECT * FROM credentials WHERE {column} = ? AND (expires_at IS NULL OR expires_at >= ?) ORDER BY name");
+        let query = format!(
+            "SELECT * FROM credentials WHERE {column} = ? AND (expires_at IS NULL OR expires_at >= ?) ORDER BY name"
+        );
         self.rows(&query, (value, now()), |row| {
             let (hash, kind, name, role, parent, created_at, expires_at) = row.try_into()?;
             Ok(Credential { hash, kind, name, role, parent, created_at, expires_at })
@@ -63,15 +65,21 @@ impl Vault {
     }
 
     /// `digest` tells the request from any other.
-    pub fn claim_request(&self, key: &str, digest: &str) -> Result<Claim> {
+    pub fn claim_request(&self, key: &str, digest: &str) -> Result<KeyState> {
         self.write(|_| {
             self.execute("DELETE FROM requests WHERE at < ?", [now() - KEYS_KEPT_FOR])?;
-            let known = self.rows("SELECT digest, answer FROM requests WHERE key = ?", [key], |row| <(String, Option<String>)>::try_from(row))?.pop();
+            let known = self
+                .rows("SELECT digest, answer FROM requests WHERE key = ?", [key], |row| {
+                    <(String, Option<String>)>::try_from(row)
+                })?
+                .pop();
             Ok(match known {
-                Some((own, _)) if own != digest => Claim::Misused,
-                Some((_, Some(answer))) => Claim::Answered(serde_json::from_str(&answer)?),
-                Some(_) => Claim::UnderWay,
-                None => self.execute("INSERT INTO requests VALUES (?, ?, ?, NULL)", (key, digest, now())).map(|_| Claim::Granted)?,
+                Some((own, _)) if own != digest => KeyState::Misused,
+                Some((_, Some(answer))) => KeyState::Answered(serde_json::from_str(&answer)?),
+                Some(_) => KeyState::UnderWay,
+                None => self
+                    .execute("INSERT INTO requests VALUES (?, ?, ?, NULL)", (key, digest, now()))
+                    .map(|_| KeyState::Granted)?,
             })
         })
     }
@@ -79,7 +87,9 @@ impl Vault {
     /// Without an `answer` nothing was changed, and the key is free again.
     pub fn answer_request(&self, key: &str, answer: Option<&Value>) -> Result<()> {
         match answer {
-            Some(answer) => self.execute("UPDATE requests SET answer = ? WHERE key = ?", (answer.to_string(), key)),
+            Some(answer) => {
+                self.execute("UPDATE requests SET answer = ? WHERE key = ?", (answer.to_string(), key))
+            }
             None => self.execute("DELETE FROM requests WHERE key = ?", [key]),
         }
         .map(drop)

@@ -75,7 +75,12 @@ impl Vault {
     /// Does nothing if they are up to date.
     pub fn form_classes(&self) -> Result<()> {
         let is_current = || Ok::<_, crate::Error>(self.counter("classified")? == self.counter("changes")?);
-        let may_lag = || Ok::<_, crate::Error>((0..LAG).contains(&(now() - self.counter("classified_at")?)) && !self.running_jobs()?.is_empty());
+        let may_lag = || {
+            Ok::<_, crate::Error>(
+                (0..LAG).contains(&(now() - self.counter("classified_at")?))
+                    && !self.running_jobs()?.is_empty(),
+            )
+        };
         if is_current()? || (self.is_patient && may_lag()?) {
             return Ok(());
         }

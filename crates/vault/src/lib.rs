@@ -3,6 +3,7 @@
 //! Each method is a whole operation, and is on disk when it returns.
 
 mod access;
+mod alerts;
 mod append;
 mod chunk;
 mod classes;
@@ -14,11 +15,13 @@ mod open;
 mod read;
 mod revisions;
 mod select;
+mod signals;
 mod states;
 mod tallies;
 mod upkeep;
 
-pub use access::{Claim, Credential};
+pub use access::{Credential, KeyState};
+pub use alerts::{Owed, StoredAlert, Watched};
 pub use append::{Imported, NewLetter};
 pub use classes::{ClassCount, Sampler, StoredClass};
 pub use error::Error;
@@ -28,6 +31,7 @@ pub use lineage::Lineage;
 pub use open::Vault;
 pub use revisions::Revision;
 pub use select::{Filter, Kind, Row, Scan};
+pub use signals::{Claim, Observations, Sighting};
 pub use states::{Progress, Turn};
 pub use upkeep::Reconciliation;
 

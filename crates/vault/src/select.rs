@@ -83,7 +83,9 @@ impl Scan {
     }
 
     pub fn admits(&self, row: &Row) -> bool {
-        self.after_start < row.id && row.id <= self.last && self.fingerprints.contains(&row.kind.fingerprint)
+        self.after_start < row.id
+            && row.id <= self.last
+            && self.fingerprints.contains(&row.kind.fingerprint)
             && self.states >> code(row.state) & 1 == 1
             && (self.deaths[0]..self.deaths[1]).contains(&row.died_at)
     }
@@ -155,7 +157,8 @@ impl Vault {
             at_most: tallies.iter().map(|tally| tally.letters as u64).sum(),
             after: first.max(filter.after.unwrap_or(first)),
             after_start: filter.after.unwrap_or_default(),
-            last: LetterId(last.min(self.counter("classified_through")?)).min(filter.through.unwrap_or(LetterId(i64::MAX))),
+            last: LetterId(last.min(self.counter("classified_through")?))
+                .min(filter.through.unwrap_or(LetterId(i64::MAX))),
         })
     }
 

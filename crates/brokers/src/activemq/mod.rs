@@ -7,6 +7,7 @@ mod figures;
 mod jolokia;
 mod link;
 mod reader;
+mod sensor;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -170,6 +171,10 @@ impl Broker for ActiveMq {
 
     fn tuner(&self) -> Option<&dyn Tuner> {
         None
+    }
+
+    async fn sensor(&self, options: &crate::SensorOptions) -> Result<Box<dyn crate::Sensor>> {
+        Ok(Box::new(sensor::ActiveMqSensor::open(self.clone(), options).await?))
     }
 
     fn describe_demo(&self) -> String {

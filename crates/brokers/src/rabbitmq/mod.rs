@@ -13,6 +13,7 @@ mod protection;
 mod reader;
 mod router;
 mod safety;
+mod sensor;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -174,6 +175,10 @@ impl Broker for Rabbit {
 
     fn tuner(&self) -> Option<&dyn Tuner> {
         Some(self)
+    }
+
+    async fn sensor(&self, options: &crate::SensorOptions) -> Result<Box<dyn crate::Sensor>> {
+        Ok(Box::new(sensor::RabbitSensor::open(self.clone(), options).await?))
     }
 
     fn describe_demo(&self) -> String {

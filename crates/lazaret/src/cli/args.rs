@@ -83,6 +83,16 @@ pub(super) enum Command {
     Edit(edit::EditArgs),
     /// List, show, pause, resume, cancel or undo jobs
     Jobs(jobs::JobsArgs),
+    /// Show live signals and alerts; piped or with --json, one line for each alert
+    Watch(super::watch::SensorArgs),
+    /// Name the likely cause of a queue's trouble, with its evidence and the next step
+    Diagnose(super::diagnose::DiagnoseArgs),
+    /// Show what watching has recorded of a queue
+    Signals(super::signals::SignalsArgs),
+    /// List or silence alerts, or test their delivery
+    Alerts(super::alerts::AlertsArgs),
+    /// Run the console and the API, watch brokers, deliver alerts and capture dead letters
+    Serve(super::watch::ServeArgs),
     /// Decide about letters that are in doubt
     Settle(upkeep::SettleArgs),
     /// Set letters aside, or bring them back
@@ -172,8 +182,22 @@ fn parse_letter(text: &str) -> Result<LetterId> {
 
 impl SelectionArgs {
     pub(super) fn selection(&self) -> Result<Selection> {
-        let Self { class, origin, queue, reason, since, until, search, condition, id, state, after, through, limit, all: _ } =
-            self.clone();
+        let Self {
+            class,
+            origin,
+            queue,
+            reason,
+            since,
+            until,
+            search,
+            condition,
+            id,
+            state,
+            after,
+            through,
+            limit,
+            all: _,
+        } = self.clone();
         if since.zip(until).is_some_and(|(since, until)| since > until) {
             return Err(Error::input("--since is later than --until, so nothing can match; swap them"));
         }

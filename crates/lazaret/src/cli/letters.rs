@@ -42,8 +42,7 @@ pub(super) fn list(session: &Session, args: SelectionArgs) -> Result<Status> {
     let mut cursor =
         Selection { limit: if is_paged { Some(PAGE + 1) } else { asked.limit }, ..asked.clone() }
             .open(&vault, &session.config)?;
-    let (mut bystanders, mut rows, mut output) =
-        (bystanders(&vault)?, Vec::new(), JsonLines::new());
+    let (mut bystanders, mut rows, mut output) = (bystanders(&vault)?, Vec::new(), JsonLines::new());
     'pages: while let letters @ [_, ..] = &cursor.next_letters(&vault)?[..] {
         for letter in letters {
             let is_bystander = bystanders.is_likely(&vault, &letter.class, letter.died_at)?;
@@ -137,8 +136,7 @@ pub(super) fn show(session: &Session, args: ShowArgs) -> Result<Status> {
         "path": death_path(&letter, &described),
         "doubt": doubt(&letter, &lineage),
     });
-    let document =
-        merged(merged(described, more), json!(lineage));
+    let document = merged(merged(described, more), json!(lineage));
     session.terminal.answer(&document, || print_letter(&letter, &lineage, &document));
     Ok(Status::Done)
 }

@@ -1,9 +1,12 @@
 //! The command line.
 
+mod alerts;
 mod args;
+mod board;
 mod capture;
 mod check;
 mod classes;
+mod diagnose;
 mod edit;
 mod jobs;
 mod letters;
@@ -12,9 +15,11 @@ mod records;
 pub mod remote;
 mod replay;
 mod session;
+mod signals;
 mod terminal;
 mod tokens;
 mod upkeep;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -110,6 +115,10 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Restore(args) => replay::restore(session, args).await,
         Command::Edit(args) => edit::edit(session, args).await,
         Command::Jobs(args) => jobs::jobs(session, args).await,
+        Command::Watch(args) => watch::watch(session, args).await,
+        Command::Diagnose(args) => diagnose::diagnose(session, args).await,
+        Command::Alerts(args) => alerts::alerts(session, args).await,
+        Command::Serve(args) => watch::serve(session, args).await,
         Command::Settle(args) => upkeep::settle(session, args).await,
         Command::Archive(args) => upkeep::archive(session, args).await,
         Command::Prune(args) => upkeep::prune(session, args).await,
@@ -122,6 +131,7 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Explain(args) => check::explain(session, args),
         Command::Probe => check::probe(session).await,
         Command::Token(args) => tokens::token(session, args).await,
+        Command::Signals(args) => signals::signals(session, args),
         Command::Demo => queues::demo(session).await,
     }
 }

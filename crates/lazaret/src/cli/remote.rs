@@ -61,18 +61,29 @@ pub async fn run(words: Vec<String>, caller: Caller) -> (Result<bool>, Transcrip
     let caller = Arc::new(caller);
     let work = async {
         let outcome = carry_out(words, &caller).await;
-        (outcome.map(|status| status == Status::Done).map_err(|error| fit_to_show(&error)), CALL.with(|(_, transcript)| transcript.take()))
+        (
+            outcome.map(|status| status == Status::Done).map_err(|error| fit_to_show(&error)),
+            CALL.with(|(_, transcript)| transcript.take()),
+        )
     };
     CALL.scope((caller.clone(), RefCell::default()), work).await
 }
 
 async fn carry_out(words: Vec<String>, caller: &Caller) -> Result<Status> {
-    let Arguments { global, command } = Arguments::try_parse_from(["lazaret".into()].into_iter().chain(words)).map_err(|usage| {
-        let text = usage.to_string();
-        let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-        Error::input(cause.split_whitespace().collect::<Vec<_>>().join(" "))
-    })?;
-    let global = Global { vault: Some(caller.vault.clone()), json: true, broker: None, management: None, config: None, ..global };
+    let Arguments { global, command } =
+        Arguments::try_parse_from(["lazaret".into()].into_iter().chain(words)).map_err(|usage| {
+            let text = usage.to_string();
+            let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            Error::input(cause.split_whitespace().collect::<Vec<_>>().join(" "))
+        })?;
+    let global = Global {
+        vault: Some(caller.vault.clone()),
+        json: true,
+        broker: None,
+        management: None,
+        config: None,
+        ..global
+    };
     let terminal = Terminal::new(&global);
     let session = Session::with_config(global, terminal, caller.config.clone());
     let outcome = Box::pin(dispatch(&session, command)).await;

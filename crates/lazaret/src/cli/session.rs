@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::args::Global;
 use super::remote;
 use super::terminal::{Terminal, tell, warn};
-use crate::config::Config;
+use crate::config::{BrokerEntry, Config};
 use crate::context::{Context, Stop};
 use crate::files::Output;
 
@@ -23,6 +23,10 @@ pub(super) struct Session {
     pub(super) config: Arc<Config>,
     pub(super) masker: Masker,
     brokers: RefCell<Vec<Arc<dyn Broker>>>,
+}
+
+fn given(value: &&str) -> bool {
+    !value.trim().is_empty()
 }
 
 impl Session {
@@ -69,15 +73,14 @@ impl Session {
         if self.global.vault.is_some() { self.existing_context() } else { Ok(None) }
     }
 
-    pub(super) fn broker_url(&self) -> Option<String> {
-        let own = || self.config.broker(self.global.broker.as_deref());
-        remote::caller().map_or_else(own, |caller| caller.broker.clone()).ok().map(|entry| entry.url)
-    }
-
     fn open(&self, open: fn(&Path) -> lazaret_vault::Result<Vault>) -> Result<Context> {
         if let Some(caller) = remote::caller() {
             let vault = open(&caller.vault)?;
-            return Ok(Context::new(self.config.clone(), caller.actor.clone(), if caller.only_reads { vault.patient() } else { vault }));
+            return Ok(Context::new(
+                self.config.clone(),
+                caller.actor.clone(),
+                if caller.only_reads { vault.patient() } else { vault },
+            ));
         }
         let [user, host] =
             [whoami::username(), whoami::hostname()].map(|name| name.unwrap_or_else(|_| "unknown".into()));
@@ -89,11 +92,39 @@ impl Session {
         ))
     }
 
+    pub(super) fn names_broker(&self) -> bool {
+        self.global.broker.as_deref().is_some_and(|broker| given(&broker))
+    }
+
+    pub(super) fn names_management(&self) -> bool {
+        self.global.management.as_deref().is_some_and(|management| given(&management))
+    }
+
+    /// For commands that connect by themselves, again and again.
+    pub(super) fn broker_entry(&self) -> Result<BrokerEntry> {
+        let own = || self.entry(self.global.broker.as_deref(), self.global.management.as_deref());
+        remote::caller().map_or_else(own, |caller| caller.broker.clone())
+    }
+
+    /// A server also knows a broker that it was given as a URL, by its address.
+    pub(super) fn served_entry(&self, name: &str) -> Result<BrokerEntry> {
+        let is_it = |entry: &BrokerEntry| {
+            lazaret_brokers::locate(&entry.url).is_ok_and(|place| place.address == name)
+        };
+        self.broker_entry().ok().filter(is_it).map_or_else(|| self.config.broker(Some(name)), Ok)
+    }
+
+    fn entry(&self, broker: Option<&str>, management: Option<&str>) -> Result<BrokerEntry> {
+        let entry = self.config.broker(broker.filter(given))?;
+        Ok(BrokerEntry {
+            management: management.filter(given).map(Into::into).or(entry.management.clone()),
+            ..entry
+        })
+    }
+
     pub(super) async fn broker(&self) -> Result<Arc<dyn Broker>> {
-        match remote::caller().map(|caller| caller.broker.clone()).transpose()? {
-            Some(entry) => self.connect(Some(&entry.url), entry.management.as_deref()).await,
-            None => self.connect(self.global.broker.as_deref(), self.global.management.as_deref()).await,
-        }
+        let entry = self.broker_entry()?;
+        self.connect(Some(&entry.url), entry.management.as_deref()).await
     }
 
     pub(super) async fn connect(
@@ -101,11 +132,8 @@ impl Session {
         broker: Option<&str>,
         management: Option<&str>,
     ) -> Result<Arc<dyn Broker>> {
-        let given = |value: &&str| !value.trim().is_empty();
-        let entry = self.config.broker(broker.filter(given))?;
-        let broker =
-            lazaret_brokers::connect(&entry.url, management.filter(given).or(entry.management.as_deref()))
-                .await?;
+        let entry = self.entry(broker, management)?;
+        let broker = lazaret_brokers::connect(&entry.url, entry.management.as_deref()).await?;
         broker.caveats().iter().for_each(warn);
         self.brokers.borrow_mut().push(broker.clone());
         Ok(broker)
@@ -140,8 +168,8 @@ impl Session {
 /// From now on Ctrl-C, a hang-up or SIGTERM ends the operation in good order, and a second one at once.
 pub(super) fn stop_on_signal() -> Stop {
     if let Some(caller) = remote::caller() {
- return caller.stop.clone();
-}
+        return caller.stop.clone();
+    }
     let stop = Stop::default();
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
         let (Ok(mut signals), stop) = (signal(kind), stop.clone()) else { continue };

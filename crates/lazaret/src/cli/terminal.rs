@@ -71,7 +71,8 @@ impl JsonLines {
 
     /// False once the reader has gone away.
     pub(super) fn write(&mut self, value: &impl Serialize) -> bool {
-        transcribe(|transcript| transcript.answers.push(json!(value))) || self.0.write_all(json_line(value).as_bytes()).is_ok()
+        transcribe(|transcript| transcript.answers.push(json!(value)))
+            || self.0.write_all(json_line(value).as_bytes()).is_ok()
     }
 }
 

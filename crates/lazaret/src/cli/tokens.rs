@@ -46,13 +46,20 @@ pub(super) async fn token(session: &Session, args: TokenArgs) -> Result<Status> 
     let tokens = context.vault().credentials(TOKEN)?;
     match args.action {
         Action::List => {
-            let to_json = |token: &Credential| {
-                json!({ "name": token.name, "role": token.role, "created_at": rfc3339(token.created_at), "expires_at": token.expires_at.map(rfc3339) })
+            let to_json = |token: &Credential| json!({ "name": token.name, "role": token.role, "created_at": rfc3339(token.created_at), "expires_at": token.expires_at.map(rfc3339) });
+            let row = |token: &Credential| {
+                [
+                    token.name.clone(),
+                    token.role.clone(),
+                    local(token.created_at),
+                    token.expires_at.map_or("never".into(), local),
+                ]
             };
-            let row = |token: &Credential| [token.name.clone(), token.role.clone(), local(token.created_at), token.expires_at.map_or("never".into(), local)];
-            terminal.answer(&json!({ "tokens": tokens.iter().map(to_json).collect::<Vec<_>>() }), || match tokens.is_empty() {
-                true => say("There are no tokens. → lazaret token add NAME --role operator"),
-                false => table(["NAME", "ROLE", "MADE", "EXPIRES"], tokens.iter().map(row)),
+            terminal.answer(&json!({ "tokens": tokens.iter().map(to_json).collect::<Vec<_>>() }), || {
+                match tokens.is_empty() {
+                    true => say("There are no tokens. → lazaret token add NAME --role operator"),
+                    false => table(["NAME", "ROLE", "MADE", "EXPIRES"], tokens.iter().map(row)),
+                }
             });
         }
         Action::Add { name, role, expires } => {
@@ -61,23 +68,39 @@ pub(super) async fn token(session: &Session, args: TokenArgs) -> Result<Status> 
                 return Err(Error::input(format!("give the token a name of 1 to {LONGEST_NAME} bytes")));
             }
             if terminal.approve_harmless(format!("Would make token {name}, as {role}."))? {
-                let issued = async { Grant { kind: TOKEN, name, role, lasts: expires, parent: None }.issue(&context.vault()) };
-                let secret = context.recorded("token", &format!("{name}, as {role}"), issued, |_| "made".into()).await?;
+                let issued = async {
+                    Grant { kind: TOKEN, name, role, lasts: expires, parent: None }.issue(&context.vault())
+                };
+                let secret = context
+                    .recorded("token", &format!("{name}, as {role}"), issued, |_| "made".into())
+                    .await?;
                 terminal.answer(&json!({ "name": name, "role": role, "token": secret }), || say(&secret));
                 tell("Keep it now: only its hash is stored.");
             }
         }
         Action::Revoke { name } => {
-            let unknown = || Error::input(format!("there is no token {name}; `lazaret token list` shows them"));
+            let unknown =
+                || Error::input(format!("there is no token {name}; `lazaret token list` shows them"));
             let token = tokens.iter().find(|token| token.name == name).ok_or_else(unknown)?;
             if terminal.approve_harmless(format!("Would revoke token {name}."))? {
-                context.recorded("token", &name, async { Ok(context.vault().remove_credential(&token.hash)?) }, |_| "revoked".into()).await?;
+                context
+                    .recorded(
+                        "token",
+                        &name,
+                        async { Ok(context.vault().remove_credential(&token.hash)?) },
+                        |_| "revoked".into(),
+                    )
+                    .await?;
                 terminal.answer(&json!({ "revoked": name }), || say(format!("Token {name} is revoked.")));
             }
         }
         Action::Link if terminal.approve_harmless("Would make a sign-in link.".into())? => {
             let made = async { access::sign_in_link(&context.vault(), &context.actor) };
-            let link = format!("{}{}", session.config.console.usual_url(), context.recorded("token", "a sign-in link", made, |_| "made".into()).await?);
+            let link = format!(
+                "{}{}",
+                session.config.console.usual_url(),
+                context.recorded("token", "a sign-in link", made, |_| "made".into()).await?
+            );
             terminal.answer(&json!({ "link": link }), || say(&link));
         }
         Action::Link => {}

@@ -27,13 +27,17 @@ use tokio::sync::Semaphore;
 use crate::config::{BrokerEntry, Config};
 use crate::context::Stop;
 use crate::ops::access::{self, Role};
+use crate::ops::serve::Service;
 
-pub const USUAL_ADDRESS: &str = "127.0.0.1:8642";
+pub const USUAL_ADDRESS: &str = "127.0.0.1:9672";
 const MOST_JOBS: u32 = 32;
 const MOST_SEARCHES: usize = 2;
 const MOST_OTHERS: usize = 32;
 const SAFETY_HEADERS: [(&str, &str); 6] = [
-    ("content-security-policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"),
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
     ("x-content-type-options", "nosniff"),
     ("x-frame-options", "DENY"),
     ("referrer-policy", "same-origin"),
@@ -42,6 +46,7 @@ const SAFETY_HEADERS: [(&str, &str); 6] = [
 ];
 
 pub struct Console {
+    pub service: Service,
     config: Arc<Config>,
     /// Its search sees masked values only.
     viewers_config: Arc<Config>,
@@ -78,11 +83,18 @@ impl Lane {
 
 impl Console {
     /// `address` is where it listens.
-    pub fn new(config: Arc<Config>, vault: Vault, brokers: BTreeMap<String, BrokerEntry>, address: &str, stop: Stop) -> Arc<Self> {
+    pub fn new(
+        service: Service,
+        brokers: BTreeMap<String, BrokerEntry>,
+        address: &str,
+        stop: Stop,
+    ) -> Result<Arc<Self>> {
+        let (config, vault) = (service.context.config.clone(), Vault::open(service.context.vault().path())?);
         let readers = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).max(1);
         let token = std::env::var("LAZARET_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        Arc::new(Self {
-            viewers_config: Config { masks_search: true, ..Config::clone(&config) }.into(),
+        Ok(Arc::new(Self {
+            service,
+            viewers_config: config.for_viewers().into(),
             url: config.console.url(address),
             config,
             vault_path: vault.path().into(),
@@ -93,7 +105,7 @@ impl Console {
             lanes: [readers, MOST_SEARCHES, MOST_OTHERS].map(|turns| Semaphore::new(turns).into()),
             jobs: Semaphore::new(MOST_JOBS as usize).into(),
             stop,
-        })
+        }))
     }
 
     pub fn url(&self) -> &str {
@@ -101,11 +113,17 @@ impl Console {
     }
 
     /// A sign-in link, unless an admin has another way in.
-    pub fn first_link(&self, actor: &str) -> Result<Option<String>> {
+    pub fn first_link(&self) -> Result<Option<String>> {
         let vault = self.vault();
-        let has_token = vault.credentials(access::TOKEN)?.iter().any(|token| Role::of(token) == Some(Role::Admin));
+        let has_token =
+            vault.credentials(access::TOKEN)?.iter().any(|token| Role::of(token) == Some(Role::Admin));
         let has_way_in = has_token || self.admin_token.is_some() || self.settings().oidc.is_some();
-        (!has_way_in).then(|| access::sign_in_link(&vault, actor).map(|path| format!("{}{path}", self.url))).transpose()
+        (!has_way_in)
+            .then(|| {
+                access::sign_in_link(&vault, &self.service.context.actor)
+                    .map(|path| format!("{}{path}", self.url))
+            })
+            .transpose()
     }
 
     /// Once a stop is requested, waits until the jobs have ended in good order.
@@ -123,12 +141,18 @@ impl Console {
 
     /// Never by a URL, which would let a caller aim the server anywhere.
     fn broker(&self, name: Option<&str>) -> Result<BrokerEntry> {
-        let found = name.map_or(self.brokers.values().next().filter(|_| self.brokers.len() == 1), |name| self.brokers.get(name));
+        let found = name.map_or(self.brokers.values().next().filter(|_| self.brokers.len() == 1), |name| {
+            self.brokers.get(name)
+        });
         let names = || self.brokers.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         found.cloned().ok_or_else(|| Error::input(format!("say which broker: {}", names())))
     }
 
-    async fn blocking<T: Send + 'static>(self: &Arc<Self>, lane: Lane, work: impl FnOnce(&Arc<Self>) -> T + Send + 'static) -> Result<T, Problem> {
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        lane: Lane,
+        work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
+    ) -> Result<T, Problem> {
         let (turn, console) = (self.lanes[lane as usize].clone().acquire_owned().await, self.clone());
         tokio::task::spawn_blocking(move || (work(&console), turn).0).await.map_err(Problem::unavailable)
     }
@@ -141,9 +165,22 @@ impl Console {
     }
 
     /// A job gets a thread and a runtime of its own, as it has on the command line, so that pages cannot hold it up.
-    fn detach<F: Future<Output = ()>>(&self, job: impl FnOnce() -> F + Send + 'static) -> Result<(), Problem> {
-        let busy = || Error::refused(format!("{MOST_JOBS} jobs are running, or the server is stopping; try again later"));
-        let turn = self.jobs.clone().try_acquire_owned().ok().filter(|_| !self.stop.is_requested()).ok_or_else(busy)?;
+    fn detach<F: Future<Output = ()>>(
+        &self,
+        job: impl FnOnce() -> F + Send + 'static,
+    ) -> Result<(), Problem> {
+        let busy = || {
+            Error::refused(format!(
+                "{MOST_JOBS} jobs are running, or the server is stopping; try again later"
+            ))
+        };
+        let turn = self
+            .jobs
+            .clone()
+            .try_acquire_owned()
+            .ok()
+            .filter(|_| !self.stop.is_requested())
+            .ok_or_else(busy)?;
         let run = move || {
             let _turn = turn;
             crate::cli::runtime().map(|runtime| runtime.block_on(job()))
@@ -161,7 +198,12 @@ impl Console {
     }
 
     /// `metrics` gives the page for Prometheus.
-    pub async fn answer(self: Arc<Self>, request: Request, peer: IpAddr, metrics: impl FnOnce() -> Response) -> Response {
+    pub async fn answer(
+        self: Arc<Self>,
+        request: Request,
+        peer: IpAddr,
+        metrics: impl FnOnce() -> Response,
+    ) -> Response {
         let path = self.inner_path(request.uri().path()).to_owned();
         let (incoming, body) = Incoming::split(request, peer);
         let changes = ![Method::GET, Method::HEAD].contains(&incoming.head.method);
@@ -179,7 +221,10 @@ impl Console {
         };
         let mut response = answer.await.into_response();
         for (name, value) in SAFETY_HEADERS {
-            response.headers_mut().entry(HeaderName::from_static(name)).or_insert(HeaderValue::from_static(value));
+            response
+                .headers_mut()
+                .entry(HeaderName::from_static(name))
+                .or_insert(HeaderValue::from_static(value));
         }
         response
     }

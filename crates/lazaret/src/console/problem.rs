@@ -74,7 +74,9 @@ impl IntoResponse for Problem {
             StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "60")),
             _ => None,
         };
-        response.headers_mut().extend(extra.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
+        response
+            .headers_mut()
+            .extend(extra.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
         response
     }
 }

@@ -42,7 +42,8 @@ pub fn digest(text: &str) -> String {
 
 pub fn new_secret() -> Result<String> {
     let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::unavailable("the system gives no random numbers"))?;
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| Error::unavailable("the system gives no random numbers"))?;
     Ok(format!("lzr_{}", URL_SAFE_NO_PAD.encode(bytes)))
 }
 
@@ -57,11 +58,22 @@ pub struct Grant<'a> {
 impl Grant<'_> {
     pub fn store(self, vault: &Vault, secret: &str) -> Result<()> {
         let Self { kind, name, role, lasts, parent } = self;
-        let expires_at = lasts.map(|lasts| now().saturating_add(lasts.as_millis().try_into().unwrap_or(i64::MAX)));
-        let credential = Credential { hash: digest(secret), kind: kind.into(), name: name.into(), role: role.to_string(), parent, created_at: now(), expires_at };
+        let expires_at =
+            lasts.map(|lasts| now().saturating_add(lasts.as_millis().try_into().unwrap_or(i64::MAX)));
+        let credential = Credential {
+            hash: digest(secret),
+            kind: kind.into(),
+            name: name.into(),
+            role: role.to_string(),
+            parent,
+            created_at: now(),
+            expires_at,
+        };
         match vault.add_credential(&credential)? {
             true => Ok(()),
-            false => Err(Error::refused(format!("a token is called {name} already; revoke it, or choose another name"))),
+            false => Err(Error::refused(format!(
+                "a token is called {name} already; revoke it, or choose another name"
+            ))),
         }
     }
 
@@ -74,6 +86,7 @@ impl Grant<'_> {
 
 /// The path of a link that signs an admin in, once and within the hour.
 pub fn sign_in_link(vault: &Vault, name: &str) -> Result<String> {
-    let secret = Grant { kind: LINK, name, role: Role::Admin, lasts: Some(LINK_LASTS), parent: None }.issue(vault)?;
+    let secret =
+        Grant { kind: LINK, name, role: Role::Admin, lasts: Some(LINK_LASTS), parent: None }.issue(vault)?;
     Ok(format!("/sign-in?link={secret}"))
 }

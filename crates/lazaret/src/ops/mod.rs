@@ -1,9 +1,11 @@
 //! What Lazaret does, apart from how it is asked and how it answers.
 
 pub mod access;
+pub mod alerts;
 pub mod capture;
 pub mod check;
 pub mod classes;
+pub mod diagnose;
 pub mod document;
 pub mod edit;
 pub mod peek;
@@ -11,7 +13,9 @@ pub mod probe;
 pub mod protect;
 pub mod records;
 pub mod replay;
+pub mod serve;
 pub mod upkeep;
+pub mod watch;
 
 use std::collections::BTreeMap;
 

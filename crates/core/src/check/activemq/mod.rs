@@ -12,7 +12,7 @@ pub(super) use destinations::{Destination, Entry, Keeping, Strategy};
 pub use read::read;
 
 use super::{Finding, Place, RULES, Report, Severity};
-use crate::redelivery::RedeliveryPolicy;
+use crate::redelivery::ClientPolicy;
 
 pub(super) const SHARED_DLQ: &str = "ActiveMQ.DLQ";
 /// Stands for the destinations of a redelivery policy that takes what no other does.
@@ -114,7 +114,7 @@ pub struct Client {
     pub site: Site,
     /// Where it was found, such as `its dead letters`.
     pub seen_in: &'static str,
-    pub policy: RedeliveryPolicy,
+    pub policy: ClientPolicy,
 }
 
 #[derive(Debug, Clone)]
@@ -156,7 +156,7 @@ impl Setup {
         seen_in: &'static str,
         settings: impl Iterator<Item = (&'t str, &'t str)>,
     ) {
-        match RedeliveryPolicy::from_settings(settings) {
+        match ClientPolicy::from_settings(settings) {
             Ok(policy) => self.clients.push(Client { site, seen_in, policy }),
             Err(setting) => {
                 _ = self.unjudged.insert(format!("a client's retries, as its {setting} is not known"))

@@ -8,7 +8,7 @@ use super::{
     Site, Strategy,
 };
 use crate::check::{Place, Placeholders, SourceFile};
-use crate::redelivery::RedeliveryPolicy;
+use crate::redelivery::ClientPolicy;
 use crate::{Error, Result};
 
 const BROKERS: [&str; 5] = ["broker", "brokerService", "XBeanBrokerService", "SslBrokerService", "sslBroker"];
@@ -232,7 +232,7 @@ impl<'a> Reader<'_, 'a> {
         let policies: Vec<_> =
             own.into_iter().map(|policy| (policy, ">".into())).chain(self.policies(factory)).collect();
         for (policy, queue) in &policies {
-            let stated: Vec<_> = RedeliveryPolicy::SETTINGS
+            let stated: Vec<_> = ClientPolicy::SETTINGS
                 .iter()
                 .filter_map(|name| Some((*name, self.beans.text(*policy, name)?)))
                 .collect();

@@ -27,12 +27,13 @@ fn check(setup: &Setup) -> Vec<Finding> {
             ..rounds.site.finding(Severity::Loop, message, &fix)
         }
     });
-    let by_client = setup.clients.iter().filter(|client| client.policy.most.is_none()).map(|client| {
-        let message = format!(
-            "By {}, a client retries a failing message for ever, and all behind it waits",
-            client.seen_in
-        );
-        client.site.finding(Severity::Loop, message, &fix)
-    });
+    let by_client =
+        setup.clients.iter().filter(|client| client.policy.maximum_redeliveries.is_none()).map(|client| {
+            let message = format!(
+                "By {}, a client retries a failing message for ever, and all behind it waits",
+                client.seen_in
+            );
+            client.site.finding(Severity::Loop, message, &fix)
+        });
     by_plugin.chain(by_client).collect()
 }

@@ -25,7 +25,7 @@ const SOUND: &str = r#"maximumRedeliveries="7" initialRedeliveryDelay="2000" use
 
 fn check(setup: &Setup) -> Vec<Finding> {
     let judge = |client: &Client| {
-        let (window, seen_in) = (client.policy.window()?, client.seen_in);
+        let (window, seen_in) = (client.policy.retry_time()?.unsigned_abs(), client.seen_in);
         let message = match window {
             // The broker's plugin then goes on where the client stops.
             ..SHORTEST if setup.redelivery().is_some() => return None,

@@ -1,7 +1,7 @@
 use super::{BLANK, Rule};
 use crate::check::activemq::{Rounds, Setup};
 use crate::check::{Finding, Severity};
-use crate::redelivery::{RedeliveryPolicy, stacked_attempts};
+use crate::redelivery::{ClientPolicy, stacked_attempts};
 
 pub(super) const RULE: Rule = Rule {
     name: "stacked-redelivery",
@@ -16,9 +16,15 @@ gives 22, and 8 gives 30.
 };
 
 fn check(setup: &Setup) -> Vec<Finding> {
-    let known = setup.clients.iter().filter_map(|client| Some((client.policy.most?, client.seen_in))).max();
-    let default =
-        RedeliveryPolicy::default().most.filter(|_| setup.clients.is_empty()).map(|most| (most, "default"));
+    let known = setup
+        .clients
+        .iter()
+        .filter_map(|client| Some((client.policy.maximum_redeliveries?, client.seen_in)))
+        .max();
+    let default = ClientPolicy::default()
+        .maximum_redeliveries
+        .filter(|_| setup.clients.is_empty())
+        .map(|most| (most, "default"));
     let Some((client @ 1.., seen_in)) = known.or(default) else { return Vec::new() };
     let stacked = |rounds: &Rounds| {
         let plugin = rounds.most.value.filter(|most| *most > 0)?.unsigned_abs();

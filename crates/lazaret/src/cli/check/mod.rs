@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::Status;
 use super::session::{Session, stop_on_signal};
-use super::terminal::{Progress, JsonLines, say, table, tell, warn};
+use super::terminal::{JsonLines, Progress, say, table, tell, warn};
 use crate::context::Context;
 use crate::ops::check::{self, Audit, Request, fix, sarif};
 use crate::ops::document::merged;
@@ -83,9 +83,9 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
                 ));
             }
             let broker = session.broker().await?;
-            request
-                .client_urls
-                .extend(session.broker_url().filter(|url| url.contains("jms.redeliveryPolicy.")));
+            request.client_urls.extend(
+                Some(session.broker_entry()?.url).filter(|url| url.contains("jms.redeliveryPolicy.")),
+            );
             let context = broker.tuner().is_none().then(|| session.existing_context()).transpose()?.flatten();
             let audit = check::check_live(&*broker, &request, context.as_ref()).await?;
             match args.fix {

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use axum::http::StatusCode;
 use bytes::Bytes;
-use lazaret_vault::Claim;
+use lazaret_vault::KeyState;
 use serde_json::{Value, json};
 
 use super::options::Options;
@@ -50,41 +50,70 @@ fn is_set(fields: &Value, name: &str) -> bool {
 }
 
 fn take_text(fields: &mut Fields, name: &str) -> Option<String> {
-    fields.shift_remove(name).filter(|value| !value.is_null()).map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into))
+    fields
+        .shift_remove(name)
+        .filter(|value| !value.is_null())
+        .map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into))
 }
 
 impl Call<'_> {
     pub(in crate::console) fn run(self, console: &Arc<Console>) -> Result<Reply, Problem> {
         self.identity.require(self.route.role)?;
-        let options = Options::of(self.route).ok_or_else(|| Problem::unavailable("this route has no command"))?;
+        let options =
+            Options::of(self.route).ok_or_else(|| Problem::unavailable("this route has no command"))?;
         options.check(&self.fields)?;
-        let Some(key) = self.idempotency_key.filter(|_| self.route.starts_job) else { return self.carry_out(console, options) };
+        let Some(key) = self.idempotency_key.filter(|_| self.route.starts_job) else {
+            return self.carry_out(console, options);
+        };
         let mut sorted = json!(self.fields);
         sorted.sort_all_objects();
-        let (key, request) = (digest(&json!([self.identity.name, key]).to_string()), digest(&format!("{} {sorted}", self.route.name)));
+        let (key, request) = (
+            digest(&json!([self.identity.name, key]).to_string()),
+            digest(&format!("{} {sorted}", self.route.name)),
+        );
         let refused = |why| Err(Problem::new(StatusCode::CONFLICT, why));
         let claim = console.vault().claim_request(&key, &request)?;
         match claim {
-            Claim::Answered(answer) => return Ok(Reply::Started(answer)),
-            Claim::UnderWay => return refused("a request with this idempotency key is under way, or was cut off; see the jobs"),
-            Claim::Misused => return refused("this idempotency key was used for another request; send a new one"),
-            Claim::Granted => {}
+            KeyState::Answered(answer) => return Ok(Reply::Started(answer)),
+            KeyState::UnderWay => {
+                return refused(
+                    "a request with this idempotency key is under way, or was cut off; see the jobs",
+                );
+            }
+            KeyState::Misused => {
+                return refused("this idempotency key was used for another request; send a new one");
+            }
+            KeyState::Granted => {}
         }
         let reply = self.carry_out(console, options);
-        console.vault().answer_request(&key, if let Ok(Reply::Started(answer)) = &reply { Some(answer) } else { None })?;
+        console.vault().answer_request(
+            &key,
+            if let Ok(Reply::Started(answer)) = &reply { Some(answer) } else { None },
+        )?;
         reply
     }
 
     /// Turns `limit` and `cursor` into the command's own options.
     fn page(&mut self) -> Result<Option<Page>, Problem> {
         let Some(paging) = self.route.paging else { return Ok(None) };
-        let size = take_text(&mut self.fields, "limit").map_or(Some(USUAL_PAGE), |limit| limit.parse().ok().filter(|limit| (1..=LARGEST_PAGE).contains(limit)));
-        let size = size.ok_or_else(|| Problem::input(format!("limit takes a number from 1 to {LARGEST_PAGE}")))?;
+        let size = take_text(&mut self.fields, "limit").map_or(Some(USUAL_PAGE), |limit| {
+            limit.parse().ok().filter(|limit| (1..=LARGEST_PAGE).contains(limit))
+        });
+        let size =
+            size.ok_or_else(|| Problem::input(format!("limit takes a number from 1 to {LARGEST_PAGE}")))?;
         let (cursor, mut skip) = (take_text(&mut self.fields, "cursor"), 0);
         match paging {
-            Paging::Whole(_) => skip = cursor.map_or(Ok(0), |cursor| cursor.parse()).map_err(|_| Problem::input("that is no next_cursor of this list"))?,
-            Paging::Before(_) => self.fields.extend([("before".into(), json!(cursor)), ("limit".into(), json!(size + 1))]),
-            Paging::Letters => self.fields.extend([("after".into(), json!(cursor)), ("limit".into(), json!(size + 1))]),
+            Paging::Whole(_) => {
+                skip = cursor
+                    .map_or(Ok(0), |cursor| cursor.parse())
+                    .map_err(|_| Problem::input("that is no next_cursor of this list"))?
+            }
+            Paging::Before(_) => {
+                self.fields.extend([("before".into(), json!(cursor)), ("limit".into(), json!(size + 1))])
+            }
+            Paging::Letters => {
+                self.fields.extend([("after".into(), json!(cursor)), ("limit".into(), json!(size + 1))])
+            }
         }
         Ok(Some(Page { size: size as usize, skip }))
     }
@@ -95,7 +124,10 @@ impl Call<'_> {
         if self.fields.get("to_broker").and_then(Value::as_str).is_some_and(|other| other.contains("://")) {
             return Err(Problem::input("to_broker takes a name from the config file"));
         }
-        let folder = (route.download.is_some() || !route.uploads.is_empty()).then(tempfile::tempdir).transpose().map_err(Problem::unavailable)?;
+        let folder = (route.download.is_some() || !route.uploads.is_empty())
+            .then(tempfile::tempdir)
+            .transpose()
+            .map_err(Problem::unavailable)?;
         let place = |name: &str| folder.as_ref().map(|folder| folder.path().join(name)).unwrap_or_default();
         for option in route.uploads {
             if let Some(text) = take_text(&mut self.fields, option) {
@@ -112,7 +144,12 @@ impl Call<'_> {
         let began = events.clone();
         let caller = Caller {
             actor: self.identity.name.as_str().into(),
-            config: if self.identity.role == Role::Viewer { &console.viewers_config } else { &console.config }.clone(),
+            config: if self.identity.role == Role::Viewer {
+                &console.viewers_config
+            } else {
+                &console.config
+            }
+            .clone(),
             vault: console.vault_path.clone(),
             broker,
             only_reads: route.is_get,
@@ -130,7 +167,10 @@ impl Call<'_> {
         // The caller knows its files by their fields' names.
         let here = folder.as_ref().map(|folder| format!("{}/", folder.path().display()));
         let unplaced = |text: String| here.iter().fold(text, |text, here| text.replace(here, ""));
-        let (is_complete, transcript) = match event.recv().map_err(|_| Problem::unavailable("the command ended without an answer; see the server's log"))? {
+        let (is_complete, transcript) = match event
+            .recv()
+            .map_err(|_| Problem::unavailable("the command ended without an answer; see the server's log"))?
+        {
             Event::Began(job) => return Ok(Reply::Started(json!({ "job": job, "state": "running" }))),
             Event::Ended(Ok(is_complete), transcript) => (is_complete, transcript),
             Event::Ended(Err(error), transcript) => {
@@ -153,7 +193,11 @@ impl Call<'_> {
             return Ok(Reply::Bytes(bytes));
         }
         let answer = shape(route, page, is_complete, transcript);
-        Ok(Reply::Done(if here.is_some() { serde_json::from_str(&unplaced(answer.to_string())).unwrap_or(answer) } else { answer }))
+        Ok(Reply::Done(if here.is_some() {
+            serde_json::from_str(&unplaced(answer.to_string())).unwrap_or(answer)
+        } else {
+            answer
+        }))
     }
 
     /// Before the values are read. `export` and `vault backup` write their own entries.
@@ -163,28 +207,41 @@ impl Call<'_> {
             _ if is_set(fields, "unmask") || self.route.command.contains("--unmask") => "unmask",
             _ => return Ok(()),
         };
-        let subject = crate::console::incoming::pairs(fields).filter(|(name, _)| ["id", "class", "queue"].contains(name)).map(|(_, value)| value);
-        let detail = format!("{} {}", self.route.command.split(' ').next().unwrap_or_default(), subject.collect::<Vec<_>>().join(", "));
+        let subject = crate::console::incoming::pairs(fields)
+            .filter(|(name, _)| ["id", "class", "queue"].contains(name))
+            .map(|(_, value)| value);
+        let detail = format!(
+            "{} {}",
+            self.route.command.split(' ').next().unwrap_or_default(),
+            subject.collect::<Vec<_>>().join(", ")
+        );
         let vault = console.vault();
-        Ok(vault.end_entry(vault.begin_entry(&self.identity.name, action, detail.trim(), None)?, "allowed")?)
+        Ok(vault
+            .end_entry(vault.begin_entry(&self.identity.name, action, detail.trim(), None)?, "allowed")?)
     }
 }
 
 fn shape(route: &Route, page: Option<Page>, is_complete: bool, mut transcript: Transcript) -> Value {
     let (mut answer, list) = match route.paging {
         Some(Paging::Letters) => (json!({ "letters": transcript.answers }), "letters"),
-        Some(Paging::Whole(list) | Paging::Before(list)) => (transcript.answers.pop().unwrap_or_default(), list),
+        Some(Paging::Whole(list) | Paging::Before(list)) => {
+            (transcript.answers.pop().unwrap_or_default(), list)
+        }
         None => (transcript.answers.pop().unwrap_or_default(), ""),
     };
     // SARIF allows no further fields.
     if answer.get("$schema").is_some() {
         return answer;
     }
-    if let Some(Page { size, skip }) = page && let Value::Array(all) = answer[list].take() {
+    if let Some(Page { size, skip }) = page
+        && let Value::Array(all) = answer[list].take()
+    {
         let (total, items) = (all.len(), all.into_iter().skip(skip).take(size).collect::<Vec<_>>());
         let is_whole = matches!(route.paging, Some(Paging::Whole(_)));
-        let last_id = items.last().map(|last| last["id"].as_str().map_or_else(|| last["id"].to_string(), Into::into));
-        let next = (total > skip.saturating_add(size)).then(|| if is_whole { Some((skip + size).to_string()) } else { last_id });
+        let last_id =
+            items.last().map(|last| last["id"].as_str().map_or_else(|| last["id"].to_string(), Into::into));
+        let next = (total > skip.saturating_add(size))
+            .then(|| if is_whole { Some((skip + size).to_string()) } else { last_id });
         (answer[list], answer["next_cursor"]) = (items.into(), json!(next.flatten()));
         if is_whole {
             answer["total"] = total.into();

@@ -23,20 +23,45 @@ pub(super) const ROOT: &str = "/api/v1";
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
         let attachment = |name: &str, body: Body| {
-            let headers = [(header::CONTENT_TYPE, "application/octet-stream".into()), (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))];
+            let headers = [
+                (header::CONTENT_TYPE, "application/octet-stream".into()),
+                (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+            ];
             (headers, body).into_response()
         };
         match self {
             Self::Done(answer) => json_response(StatusCode::OK, &answer),
             Self::Started(answer) => json_response(StatusCode::ACCEPTED, &answer),
             Self::Bytes(bytes) => attachment("body", bytes.into()),
-            Self::File(name, file) => attachment(name, Body::from_stream(tokio_util::io::ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 18))),
+            Self::File(name, file) => attachment(
+                name,
+                Body::from_stream(tokio_util::io::ReaderStream::with_capacity(
+                    tokio::fs::File::from_std(file),
+                    1 << 18,
+                )),
+            ),
         }
     }
 }
 
+fn brokers(console: &Console) -> Value {
+    let broker = |view: &Arc<crate::ops::watch::View>| {
+        json!({
+            "name": view.on.name, "vhost": view.on.vhost, "description": view.description, "failure": view.failure,
+            "read_at": view.read_at.map(crate::time::rfc3339), "signals": view.broker, "blind_spots": view.blind_spots,
+            "worst_queues": view.queues.iter().take(100).collect::<Vec<_>>(),
+        })
+    };
+    json!({ "brokers": console.service.views().iter().map(broker).collect::<Vec<_>>() })
+}
+
 /// `path` follows [`ROOT`].
-pub(super) async fn answer(console: Arc<Console>, path: &str, incoming: Incoming, body: Body) -> Result<Response, Problem> {
+pub(super) async fn answer(
+    console: Arc<Console>,
+    path: &str,
+    incoming: Incoming,
+    body: Body,
+) -> Result<Response, Problem> {
     let is_get = [Method::GET, Method::HEAD].contains(&incoming.head.method);
     // It holds nothing of this installation's.
     if is_get && path == "/openapi.json" {
@@ -45,14 +70,29 @@ pub(super) async fn answer(console: Arc<Console>, path: &str, incoming: Incoming
     let (identity, incoming) = console.identified(incoming).await;
     let identity = identity?;
     if is_get && path == "/brokers" {
-        return Ok(json_response(StatusCode::OK, &json!({ "brokers": console.brokers.keys().collect::<Vec<_>>() })));
+        return Ok(json_response(StatusCode::OK, &brokers(&console)));
     }
-    let fitting: Vec<_> = routes::ROUTES.iter().filter_map(|route| Some((route, path_fields(route.path, path)?))).collect();
-    let allowed = fitting.iter().map(|(route, _)| if route.is_get { "GET" } else { "POST" }).collect::<Vec<_>>().join(", ");
-    let Some((route, in_path)) = fitting.into_iter().find(|(route, _)| if route.is_get { is_get } else { incoming.head.method == Method::POST }) else {
+    let fitting: Vec<_> =
+        routes::ROUTES.iter().filter_map(|route| Some((route, path_fields(route.path, path)?))).collect();
+    let allowed = fitting
+        .iter()
+        .map(|(route, _)| if route.is_get { "GET" } else { "POST" })
+        .collect::<Vec<_>>()
+        .join(", ");
+    let Some((route, in_path)) = fitting
+        .into_iter()
+        .find(|(route, _)| if route.is_get { is_get } else { incoming.head.method == Method::POST })
+    else {
         return match allowed.is_empty() {
-            true => Err(Problem::new(StatusCode::NOT_FOUND, format!("there is no such operation; {ROOT}/openapi.json lists them"))),
-            false => Ok(([(header::ALLOW, &allowed)], Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"))).into_response()),
+            true => Err(Problem::new(
+                StatusCode::NOT_FOUND,
+                format!("there is no such operation; {ROOT}/openapi.json lists them"),
+            )),
+            false => Ok((
+                [(header::ALLOW, &allowed)],
+                Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}")),
+            )
+                .into_response()),
         };
     };
     identity.require(route.role)?;
@@ -68,6 +108,10 @@ pub(super) async fn answer(console: Arc<Console>, path: &str, incoming: Incoming
     }
     fields.extend(in_path);
     let lane = Lane::of(route.is_get && !route.uses_broker, &fields);
-    let call = move |console: &Arc<Console>| Call { route, identity: &identity, fields, idempotency_key: incoming.header("idempotency-key") }.run(console).map(Reply::into_response);
+    let call = move |console: &Arc<Console>| {
+        Call { route, identity: &identity, fields, idempotency_key: incoming.header("idempotency-key") }
+            .run(console)
+            .map(Reply::into_response)
+    };
     console.blocking(lane, call).await?
 }

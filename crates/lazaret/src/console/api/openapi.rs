@@ -14,7 +14,8 @@ fn schema(field: &Field) -> Value {
     if !field.choices.is_empty() {
         one["enum"] = json!(field.choices);
     }
-    let mut schema = if field.is_list { json!({ "type": "array", "items": one, "minItems": 1 }) } else { one };
+    let mut schema =
+        if field.is_list { json!({ "type": "array", "items": one, "minItems": 1 }) } else { one };
     schema["description"] = json!(field.help);
     schema
 }
@@ -39,14 +40,16 @@ fn responses(route: &Route) -> Value {
         responses["200"]["content"]["application/octet-stream"] = json!({});
     }
     if route.starts_job {
-        let started = json!({ "type": "object", "required": ["job"], "properties": { "job": { "type": "integer" } } });
+        let started =
+            json!({ "type": "object", "required": ["job"], "properties": { "job": { "type": "integer" } } });
         responses["202"] = content("A job has started; follow it at /jobs/{job}", started);
     }
     responses
 }
 
 fn operation(route: &Route, options: &Options) -> Value {
-    let (in_path, others): (Vec<_>, Vec<_>) = options.offered.iter().partition(|field| route.path.contains(&format!("{{{}}}", field.name)));
+    let (in_path, others): (Vec<_>, Vec<_>) =
+        options.offered.iter().partition(|field| route.path.contains(&format!("{{{}}}", field.name)));
     let parameter = |field: &&Field, place: &str| json!({ "name": field.name, "in": place, "required": field.is_required || place == "path", "schema": schema(field) });
     let mut parameters: Vec<_> = in_path.iter().map(|field| parameter(field, "path")).collect();
     parameters.extend(others.iter().filter(|_| route.is_get).map(|field| parameter(field, "query")));
@@ -60,7 +63,8 @@ fn operation(route: &Route, options: &Options) -> Value {
     });
     if !route.is_get {
         let properties: Map<_, _> = others.iter().map(|field| (field.name.clone(), schema(field))).collect();
-        let required: Vec<_> = others.iter().filter(|field| field.is_required).map(|field| &field.name).collect();
+        let required: Vec<_> =
+            others.iter().filter(|field| field.is_required).map(|field| &field.name).collect();
         let body = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
         operation["requestBody"] = json!({ "required": !required.is_empty(), "content": { "application/json": { "schema": body } } });
     }
@@ -68,9 +72,9 @@ fn operation(route: &Route, options: &Options) -> Value {
 }
 
 pub(in crate::console) fn document(prefix: &str) -> Value {
-    let names = json!({ "type": "object", "required": ["brokers"], "properties": { "brokers": { "type": "array", "items": { "type": "string" } } } });
-    let responses = json!({ "200": content("Their names", names), "default": { "$ref": "#/components/responses/Error" } });
-    let mut paths = json!({ "/brokers": { "get": { "operationId": "brokers", "summary": "The brokers that are served", "x-role": "viewer", "responses": responses } } });
+    let brokers = json!({ "type": "object", "required": ["brokers"], "properties": { "brokers": { "type": "array", "items": { "type": "object" } } } });
+    let responses = json!({ "200": content("As `watch` shows them", brokers), "default": { "$ref": "#/components/responses/Error" } });
+    let mut paths = json!({ "/brokers": { "get": { "operationId": "brokers", "summary": "The brokers that are served, with the live signals of their worst queues", "x-role": "viewer", "responses": responses } } });
     for (route, options) in ROUTES.iter().filter_map(|route| Some((route, Options::of(route)?))) {
         paths[route.path][if route.is_get { "get" } else { "post" }] = operation(route, options);
     }

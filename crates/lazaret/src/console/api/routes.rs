@@ -34,7 +34,20 @@ pub(in crate::console) struct Route {
 }
 
 const fn get(name: &'static str, path: &'static str, command: &'static str) -> Route {
-    Route { name, is_get: true, path, role: Viewer, command, without: &[], uploads: &[], download: None, paging: None, uses_broker: false, starts_job: false, unmasks: false }
+    Route {
+        name,
+        is_get: true,
+        path,
+        role: Viewer,
+        command,
+        without: &[],
+        uploads: &[],
+        download: None,
+        paging: None,
+        uses_broker: false,
+        starts_job: false,
+        unmasks: false,
+    }
 }
 
 const fn post(name: &'static str, path: &'static str, command: &'static str, role: Role) -> Route {
@@ -117,6 +130,13 @@ pub(in crate::console) static ROUTES: &[Route] = &[
     post("fix", "/fixes", "check --fix", Admin).job().without(&["set", "sarif", "all_vhosts", "queue", "broker_version", "client"]),
     get("rules", "/rules", "explain").without(&["rule"]),
     get("rule", "/rules/{rule}", "explain"),
+    get("alerts", "/alerts", "alerts").paged(Paging::Whole("alerts")),
+    post("silence", "/silences", "alerts silence", Operator),
+    post("unsilence", "/silences/{id}/end", "alerts unsilence", Operator),
+    post("test-alert", "/alerts/test", "alerts test", Operator),
+    get("signals", "/signals", "signals").on_broker(),
+    get("diagnose", "/diagnosis", "diagnose").on_broker().without(&["prometheus", "markdown", "for"]),
+    post("diagnose-log", "/diagnosis", "diagnose", Operator).on_broker().uploading(&["log"]).without(&["prometheus", "markdown", "for"]),
     post("probe", "/probe", "probe", Admin).on_broker(),
     post("demo", "/demo", "demo", Admin).on_broker(),
     Route { role: Admin, ..get("tokens", "/tokens", "token list") },

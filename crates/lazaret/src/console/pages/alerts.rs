@@ -36,12 +36,19 @@ pub(super) fn row(visit: &Visit<'_>, alert: &Value) -> Markup {
 
 pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let answer = visit.ask("alerts", json!({ "since": "24h", "limit": 1000 }))?;
-    let (mut firing, resolved): (Vec<_>, Vec<_>) = items(&answer["alerts"]).iter().rev().partition(|alert| alert["state"] == "firing");
+    let (mut firing, resolved): (Vec<_>, Vec<_>) =
+        items(&answer["alerts"]).iter().rev().partition(|alert| alert["state"] == "firing");
     firing.sort_by_key(|alert| (alert["silenced"] == true, alert["severity"] != "critical"));
     let silences = items(&answer["silences"]);
     let silence = |own: &Value| {
-        let scope = crate::ops::alerts::scope(own["alert"].as_str(), own["queue"].as_str(), own["broker"].as_str());
-        [html! { (text(&scope.into())) }, time(&own["until"]), html! { (text(&own["reason"])) }, visit.button("unsilence", json!({ "id": own["id"] }), "End")]
+        let scope =
+            crate::ops::alerts::scope(own["alert"].as_str(), own["queue"].as_str(), own["broker"].as_str());
+        [
+            html! { (text(&scope.into())) },
+            time(&own["until"]),
+            html! { (text(&own["reason"])) },
+            visit.button("unsilence", json!({ "id": own["id"] }), "End"),
+        ]
     };
     let new_silence = html! {
         div.fields {

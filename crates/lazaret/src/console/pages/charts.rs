@@ -22,8 +22,12 @@ const WORK: [&[Series]; 4] = [
     &[("depth", "Depth", "blue", false), ("in_flight", "In flight", "violet", false)],
     &[("oldest_seconds", "Oldest message, s", "grey", false)],
 ];
-const DEAD: [&[Series]; 3] = [&[("depth", "Depth", "blue", false)], &[("enqueued", "Arriving/s", "amber", true)], WORK[3]];
-const STORE: [&[Series]; 2] = [&[("journal_files", "Journal files", "violet", false)], &[("percent_used", "Store used, %", "grey", false)]];
+const DEAD: [&[Series]; 3] =
+    [&[("depth", "Depth", "blue", false)], &[("enqueued", "Arriving/s", "amber", true)], WORK[3]];
+const STORE: [&[Series]; 2] = [
+    &[("journal_files", "Journal files", "violet", false)],
+    &[("percent_used", "Store used, %", "grey", false)],
+];
 
 pub(super) fn bars(trend: &Value) -> Markup {
     let counts: Vec<_> = items(&trend["letters"]).iter().filter_map(Value::as_f64).collect();
@@ -42,7 +46,9 @@ struct Axis([f64; 2]);
 
 impl Axis {
     fn x(&self, moment: &Value) -> f64 {
-        let at = moment.as_f64().or_else(|| Some(moment.as_str()?.parse::<jiff::Timestamp>().ok()?.as_millisecond() as f64));
+        let at = moment
+            .as_f64()
+            .or_else(|| Some(moment.as_str()?.parse::<jiff::Timestamp>().ok()?.as_millisecond() as f64));
         let [from, to] = self.0;
         ((at.unwrap_or(to) - from) / (to - from).max(1.0) * WIDTH).clamp(0.0, WIDTH)
     }
@@ -52,10 +58,17 @@ impl Axis {
         let mut steps: Vec<[f64; 3]> = Vec::new();
         for period in periods {
             let Some(figure) = period[field].as_f64() else { continue };
-            let seconds = (period["to"].as_f64().unwrap_or(0.0) - period["from"].as_f64().unwrap_or(0.0)) / 1000.0;
-            let step = [self.x(&period["from"]), self.x(&period["to"]), if is_count { figure / seconds.max(0.001) } else { figure }];
+            let seconds =
+                (period["to"].as_f64().unwrap_or(0.0) - period["from"].as_f64().unwrap_or(0.0)) / 1000.0;
+            let step = [
+                self.x(&period["from"]),
+                self.x(&period["to"]),
+                if is_count { figure / seconds.max(0.001) } else { figure },
+            ];
             match steps.last_mut() {
-                Some(last) if step[1] - last[0] < WIDTH / COLUMNS => *last = [last[0], step[1], last[2].max(step[2])],
+                Some(last) if step[1] - last[0] < WIDTH / COLUMNS => {
+                    *last = [last[0], step[1], last[2].max(step[2])]
+                }
                 _ => steps.push(step),
             }
         }
@@ -69,7 +82,9 @@ fn outline(steps: &[[f64; 3]], highest: f64, is_count: bool) -> String {
     for (index, [left, right, value]) in steps.iter().enumerate() {
         let _ = match index.checked_sub(1).map(|before| steps[before][1]) {
             None => write!(path, "M{left:.1} {:.1}", y(*value)),
-            Some(end) if is_count && left - end > 1.0 => write!(path, "V{:.1}H{left:.1}V{:.1}", y(0.0), y(*value)),
+            Some(end) if is_count && left - end > 1.0 => {
+                write!(path, "V{:.1}H{left:.1}V{:.1}", y(0.0), y(*value))
+            }
             Some(_) => write!(path, "H{left:.1}V{:.1}", y(*value)),
         };
         let _ = write!(path, "H{right:.1}");
@@ -104,12 +119,37 @@ fn panel(axis: &Axis, periods: &[Value], series: &[Series], events: &Markup) -> 
     }
 }
 
+/// The history is kept by the minute, so the latest figures stand in for the minute that has begun.
+pub(super) fn up_to_now(mut history: Value, latest: &Value) -> Value {
+    let to = history["to"].as_i64().unwrap_or(0);
+    let from = items(&history["periods"])
+        .last()
+        .and_then(|last| last["to"].as_i64())
+        .unwrap_or(0)
+        .clamp(to - 60_000, to - 1);
+    let figure = |(field, _, _, is_count): &Series| {
+        (
+            *field,
+            latest[field]
+                .as_f64()
+                .map(|figure| if *is_count { figure * (to - from) as f64 / 1000.0 } else { figure }),
+        )
+    };
+    let period = WORK.iter().chain(&DEAD).copied().flatten().map(figure).collect();
+    if let Some(periods) = history["periods"].as_array_mut().filter(|_| !latest.is_null()) {
+        periods.push(crate::ops::document::merged(period, json!({ "from": from, "to": to })));
+    }
+    history
+}
+
 /// `history` is what `signals` answers.
 pub(super) fn signals(history: &Value, is_dead: bool) -> Markup {
-    let (periods, store, marks) = (items(&history["periods"]), items(&history["store"]), items(&history["marks"]));
+    let (periods, store, marks) =
+        (items(&history["periods"]), items(&history["store"]), items(&history["marks"]));
     let [from, to] = ["from", "to"].map(|end| history[end].as_i64().unwrap_or(0));
     // A watch that has only just begun would otherwise be a sliver at the edge.
-    let from = from.max(periods.first().and_then(|first| first["from"].as_i64()).unwrap_or(from).min(to - 60_000));
+    let from =
+        from.max(periods.first().and_then(|first| first["from"].as_i64()).unwrap_or(from).min(to - 60_000));
     let axis = Axis([from as f64, to as f64]);
     let events = html! {
         @for alert in items(&history["alerts"]) {

@@ -32,7 +32,10 @@ pub(super) fn rows(visit: &Visit<'_>, classes: &[Value]) -> Markup {
 
 pub(super) fn list(visit: &Visit<'_>) -> Result<Page, Problem> {
     let selection = visit.only(&SELECTION);
-    let answer = visit.ask("classes", merged(selection.clone(), json!({ "limit": PAGE, "cursor": visit.fields["cursor"] })));
+    let answer = visit.ask(
+        "classes",
+        merged(selection.clone(), json!({ "limit": PAGE, "cursor": visit.fields["cursor"] })),
+    );
     let body = html! {
         (letters::filters(visit))
         @match &answer {
@@ -48,7 +51,8 @@ pub(super) fn list(visit: &Visit<'_>) -> Result<Page, Problem> {
             }
         }
     };
-    Ok(Page::new("/classes", "Classes", body).about(html! { "Letters that failed for one cause, the largest first." }))
+    Ok(Page::new("/classes", "Classes", body)
+        .about(html! { "Letters that failed for one cause, the largest first." }))
 }
 
 fn claims(visit: &Visit<'_>, class: &Value) -> Markup {
@@ -57,7 +61,11 @@ fn claims(visit: &Visit<'_>, class: &Value) -> Markup {
     };
     let row = |claim: &Value| {
         let side = |name: &str| share([&claim[name][0], &claim[name][1]]);
-        [html! { (coded(&capital(&text(&claim["statement"])))) @if claim["sampled"] == true { span.quiet { " (sampled)" } } }, side("letters"), side("others")]
+        [
+            html! { (coded(&capital(&text(&claim["statement"])))) @if claim["sampled"] == true { span.quiet { " (sampled)" } } },
+            side("letters"),
+            side("others"),
+        ]
     };
     html! {
         @if items(&class["claims"]).is_empty() { p.quiet { "Nothing in their bodies or headers sets these letters apart from the queue's others." } }

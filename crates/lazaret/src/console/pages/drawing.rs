@@ -37,13 +37,18 @@ fn arrow(from: Spot, to: Spot) -> String {
 pub(super) fn route(visit: &Visit<'_>, broker: &Value, route: &Value, findings: &[Value]) -> Markup {
     let (stops, hops) = (items(&route["stops"]), items(&route["hops"]));
     let mut rows: BTreeMap<i64, Vec<Option<&str>>> = BTreeMap::new();
-    stops.iter().for_each(|stop| rows.entry(stop["distance"].as_i64().unwrap_or(0)).or_default().push(stop["queue"].as_str()));
+    stops.iter().for_each(|stop| {
+        rows.entry(stop["distance"].as_i64().unwrap_or(0)).or_default().push(stop["queue"].as_str())
+    });
     if hops.iter().any(|hop| hop["to"].is_null()) {
         rows.insert(i64::MAX, vec![None]);
     }
     let box_width = |row: &[Option<&str>]| if row.len() > 1 { NARROW } else { BOX[0] };
     let row_width = |row: &[Option<&str>]| row.len() as i32 * (box_width(row) + GAP[0]) - GAP[0];
-    let (width, height) = (rows.values().map(|row| row_width(row)).max().unwrap_or(0) + 2 * MARGIN, rows.len() as i32 * (BOX[1] + GAP[1]) - GAP[1] + 4);
+    let (width, height) = (
+        rows.values().map(|row| row_width(row)).max().unwrap_or(0) + 2 * MARGIN,
+        rows.len() as i32 * (BOX[1] + GAP[1]) - GAP[1] + 4,
+    );
     let mut spots = BTreeMap::new();
     for (y, row) in (2..).step_by((BOX[1] + GAP[1]) as usize).zip(rows.values()) {
         let places = ((width - row_width(row)) / 2..).step_by((box_width(row) + GAP[0]) as usize);

@@ -32,7 +32,8 @@ pub(super) fn rows(visit: &Visit<'_>, broker: &Value, findings: &[Value]) -> Mar
 pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let view = visit.view()?;
     let broker = json!(view.on.name);
-    let answer = visit.ask("findings", json!({ "broker": broker, "limit": 50, "cursor": visit.fields["cursor"] }));
+    let answer =
+        visit.ask("findings", json!({ "broker": broker, "limit": 50, "cursor": visit.fields["cursor"] }));
     let findings = answer.as_ref().map_or(&[][..], |answer| items(&answer["findings"]));
     let body = html! {
         (visit.broker_tabs(&view))
@@ -53,16 +54,25 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
             }
         }
     };
-    let is_mendable = findings.iter().any(|finding| finding["severity"] != "advice" && !finding["vhost"].is_null() && finding["paste"] != json!([]));
+    let is_mendable = findings.iter().any(|finding| {
+        finding["severity"] != "advice" && !finding["vhost"].is_null() && finding["paste"] != json!([])
+    });
     let actions = html! { @if is_mendable { (visit.offer("fix", json!({ "broker": broker }), "Apply the policy fixes", true)) } };
-    Ok(Page::new("/findings", "Findings", body).about(html! { "Settings that lose or loop messages. No message was read." }).actions(actions))
+    Ok(Page::new("/findings", "Findings", body)
+        .about(html! { "Settings that lose or loop messages. No message was read." })
+        .actions(actions))
 }
 
 pub(super) fn rule(visit: &Visit<'_>) -> Result<Page, Problem> {
-    let rule = lazaret_core::check::find_rule(&visit.subject).map_err(|error| Problem::new(axum::http::StatusCode::NOT_FOUND, error.message))?;
+    let rule = lazaret_core::check::find_rule(&visit.subject)
+        .map_err(|error| Problem::new(axum::http::StatusCode::NOT_FOUND, error.message))?;
     // The explanation is part of this program, and holds nobody else's text.
     let mut explanation = String::new();
-    pulldown_cmark::html::push_html(&mut explanation, Parser::new_ext(rule.explanation, Options::ENABLE_TABLES));
+    pulldown_cmark::html::push_html(
+        &mut explanation,
+        Parser::new_ext(rule.explanation, Options::ENABLE_TABLES),
+    );
     let about = html! { @for severity in rule.severities { (badge(&severity.to_string())) } (rule.name) " · " (rule.brokers()) };
-    Ok(Page::new("/findings", rule.summary, html! { article.card { (PreEscaped(explanation)) } }).about(about))
+    Ok(Page::new("/findings", rule.summary, html! { article.card { (PreEscaped(explanation)) } })
+        .about(about))
 }

@@ -50,7 +50,8 @@ impl Page {
 }
 
 fn asset(console: &Console, name: &str) -> String {
-    static VERSION: LazyLock<u64> = LazyLock::new(|| xxh3_64(ASSETS.map(|(.., text)| text).concat().as_bytes()));
+    static VERSION: LazyLock<u64> =
+        LazyLock::new(|| xxh3_64(ASSETS.map(|(.., text)| text).concat().as_bytes()));
     format!("{}/assets/{name}?{:x}", console.settings().prefix, *VERSION)
 }
 
@@ -78,12 +79,24 @@ fn brand(console: &Console) -> Markup {
 
 /// For somebody who has not signed in.
 pub(super) fn outside(console: &Console, status: StatusCode, title: &str, content: Markup) -> Response {
-    document(console, status, title, html! { body.outside { main.card { (brand(console)) h1 { (title) } (content) } } })
+    document(
+        console,
+        status,
+        title,
+        html! { body.outside { main.card { (brand(console)) h1 { (title) } (content) } } },
+    )
 }
 
 impl Visit<'_> {
     pub(super) fn frame(&self, status: StatusCode, page: Page) -> Response {
-        let firing = self.console.service.views().iter().flat_map(|view| &view.firing).filter(|alert| !alert.silenced).count();
+        let firing = self
+            .console
+            .service
+            .views()
+            .iter()
+            .flat_map(|view| &view.firing)
+            .filter(|alert| !alert.silenced)
+            .count();
         let body = html! {
             body {
                 a.skip href="#main" { "Skip to the content" }

@@ -39,9 +39,19 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let counts: &[_] = match &*kind {
         "capture" => &[("captured", "captured", false), ("in_doubt", "in doubt", true)],
         "fix" => &[("changes", "changes made", false)],
-        _ => &[("sent", "sent", false), ("presumed_ok", "presumed ok", false), ("died_again", "died again", true), ("unsent", "not sent yet", false), ("skipped", "skipped", true)],
+        _ => &[
+            ("sent", "sent", false),
+            ("presumed_ok", "presumed ok", false),
+            ("died_again", "died again", true),
+            ("unsent", "not sent yet", false),
+            ("skipped", "skipped", true),
+        ],
     };
-    let (done, left) = if kind == "capture" { (count("captured"), job["remaining"].as_u64()) } else { (count("sent"), job["unsent"].as_u64()) };
+    let (done, left) = if kind == "capture" {
+        (count("captured"), job["remaining"].as_u64())
+    } else {
+        (count("sent"), job["unsent"].as_u64())
+    };
     let is_running = state == "running";
     let body = html! {
         div #now data-fresh data-live[is_running] {
@@ -60,7 +70,9 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
         }
     };
     let views = visit.console.service.views();
-    let broker = views.iter().find(|view| view.description.as_ref().is_some_and(|own| text(&job["title"]).ends_with(own)));
+    let broker = views
+        .iter()
+        .find(|view| view.description.as_ref().is_some_and(|own| text(&job["title"]).ends_with(own)));
     let on_broker = json!({ "job": job["id"], "broker": broker.map(|view| &view.on.name) });
     let is_open = !["done", "cancelled"].contains(&&*state) && kind != "fix";
     let actions = html! {
@@ -70,5 +82,7 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
         @if kind == "fix" && !is_running { (visit.offer("undo", on_broker, "Undo", false)) }
     };
     let about = html! { (badge(&state)) (text(&job["title"])) " · by " (text(&job["actor"])) " · " (time(&job["started_at"])) };
-    Ok(Page::new("/jobs", format!("{} {}", capital(&kind), text(&job["id"])), body).about(about).actions(actions))
+    Ok(Page::new("/jobs", format!("{} {}", capital(&kind), text(&job["id"])), body)
+        .about(about)
+        .actions(actions))
 }

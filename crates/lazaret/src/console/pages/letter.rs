@@ -16,8 +16,12 @@ const MOST_CHARACTERS: usize = 200_000;
 
 fn tree(visit: &Visit<'_>, value: &Value, depth: usize) -> Markup {
     let (members, [open, close]): (Vec<_>, _) = match value {
-        Value::Object(fields) if !fields.is_empty() => (fields.iter().map(|(name, value)| (Some(name), value)).collect(), ["{", "}"]),
-        Value::Array(values) if !values.is_empty() => (values.iter().map(|value| (None, value)).collect(), ["[", "]"]),
+        Value::Object(fields) if !fields.is_empty() => {
+            (fields.iter().map(|(name, value)| (Some(name), value)).collect(), ["{", "}"])
+        }
+        Value::Array(values) if !values.is_empty() => {
+            (values.iter().map(|value| (None, value)).collect(), ["[", "]"])
+        }
         Value::String(_) => return html! { span.string { "\"" (searching(visit, "search", value)) "\"" } },
         Value::Number(_) => return html! { span.digits { (searching(visit, "search", value)) } },
         other => return html! { span.word { (other.to_string()) } },
@@ -51,7 +55,9 @@ pub(super) fn body(visit: &Visit<'_>, letter: &Value) -> Markup {
 fn fields(visit: &Visit<'_>, fields: &Value, types: &Value) -> Markup {
     let row = |(name, value): (&String, &Value)| {
         let shown = match value {
-            Value::Object(_) | Value::Array(_) => html! { pre.nested { (lines(&shorten(&format!("{value:#}"), 5000))) } },
+            Value::Object(_) | Value::Array(_) => {
+                html! { pre.nested { (lines(&shorten(&format!("{value:#}"), 5000))) } }
+            }
             Value::String(long) if long.len() > 500 => html! { (text(&json!(shorten(long, 500)))) },
             value => searching(visit, "search", value),
         };
@@ -70,7 +76,8 @@ pub(super) fn render(visit: &Visit<'_>, letter: &Value, is_unmasked: bool) -> Pa
     let linked = |list: &str, ids: &[Value]| html! { @for id in ids.iter().filter(|id| !id.is_null()) { a.chip href=(visit.item(list, id)) { (text(id)) } } };
     let format = ["body_format", "body_compression", "body_problem"].map(|name| text(&letter[name]));
     let size = byte_size(letter["size"].as_u64().unwrap_or(0));
-    let format = format.iter().chain([&size]).filter(|part| !part.is_empty()).cloned().collect::<Vec<_>>().join(", ");
+    let format =
+        format.iter().chain([&size]).filter(|part| !part.is_empty()).cloned().collect::<Vec<_>>().join(", ");
     let is_original = visit.field("original") == "true";
     let content = html! {
         @if is_unmasked { p.notice { "Sensitive values are shown. That is in the history." } }
@@ -124,5 +131,9 @@ pub(super) fn render(visit: &Visit<'_>, letter: &Value, is_unmasked: bool) -> Pa
 }
 
 pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
-    Ok(render(visit, &visit.ask("letter", json!({ "id": visit.subject, "original": visit.fields["original"] }))?, false))
+    Ok(render(
+        visit,
+        &visit.ask("letter", json!({ "id": visit.subject, "original": visit.fields["original"] }))?,
+        false,
+    ))
 }

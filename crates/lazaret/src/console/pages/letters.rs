@@ -50,7 +50,8 @@ pub(super) fn chips(visit: &Visit<'_>, names: &[&str]) -> Markup {
 
 pub(super) fn filters(visit: &Visit<'_>) -> Markup {
     let carried = ["class", "queue", "id", "after", "through", "all"];
-    let is_detailed = ["origin", "reason", "since", "until", "where"].iter().any(|name| !visit.fields[name].is_null());
+    let is_detailed =
+        ["origin", "reason", "since", "until", "where"].iter().any(|name| !visit.fields[name].is_null());
     let any = || [""].into_iter();
     html! {
         form.filters action=(visit.at(visit.path)) role="search" {
@@ -84,7 +85,10 @@ pub(super) fn actions(visit: &Visit<'_>, selection: &Value) -> Markup {
 
 pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let selection = visit.only(&SELECTION);
-    let answer = visit.ask("letters", merged(selection.clone(), json!({ "all": null, "limit": PAGE, "cursor": visit.fields["cursor"] })));
+    let answer = visit.ask(
+        "letters",
+        merged(selection.clone(), json!({ "all": null, "limit": PAGE, "cursor": visit.fields["cursor"] })),
+    );
     let letters = answer.as_ref().map_or(&[][..], |answer| items(&answer["letters"]));
     let is_all = selection == json!({});
     let body = html! {

@@ -64,21 +64,34 @@ const ASSETS: [(&str, &str, &str); 3] = [
 pub(super) async fn answer(console: Arc<Console>, path: &str, incoming: Incoming, body: Body) -> Response {
     if let Some((_, kind, text)) = ASSETS.iter().find(|(own, ..)| *own == path) {
         // Each is linked with a hash of them all.
-        return ([(header::CONTENT_TYPE, *kind), (header::CACHE_CONTROL, "max-age=86400")], *text).into_response();
+        return ([(header::CONTENT_TYPE, *kind), (header::CACHE_CONTROL, "max-age=86400")], *text)
+            .into_response();
     }
     let answer = match path.starts_with("/sign-in") {
         true => sign_in::answer(&console, path, incoming, body).await,
         false => for_members(&console, path, incoming, body).await,
     };
-    answer.unwrap_or_else(|problem| frame::outside(&console, problem.status, "Not possible", parts::problem(&problem)))
+    answer.unwrap_or_else(|problem| {
+        frame::outside(&console, problem.status, "Not possible", parts::problem(&problem))
+    })
 }
 
-async fn for_members(console: &Arc<Console>, path: &str, incoming: Incoming, body: Body) -> Result<Response, Problem> {
+async fn for_members(
+    console: &Arc<Console>,
+    path: &str,
+    incoming: Incoming,
+    body: Body,
+) -> Result<Response, Problem> {
     let is_post = incoming.head.method == Method::POST;
     let (identity, incoming) = match console.identified(incoming).await {
         (Err(problem), incoming) if problem.status == StatusCode::UNAUTHORIZED => {
             let wanted = (!is_post).then(|| link("", path, &incoming.query().into()));
-            return Ok(Redirect::to(&link(&console.settings().prefix, "/sign-in", &json!({ "next": wanted }))).into_response());
+            return Ok(Redirect::to(&link(
+                &console.settings().prefix,
+                "/sign-in",
+                &json!({ "next": wanted }),
+            ))
+            .into_response());
         }
         (identity, incoming) => (identity?, incoming),
     };
@@ -90,19 +103,32 @@ async fn for_members(console: &Arc<Console>, path: &str, incoming: Incoming, bod
             return sign_in::sign_out(console, &incoming).await;
         }
     }
-    let found = PAGES.iter().find_map(|(pattern, show, reads)| Some((*show, *reads, path_fields(pattern, &path)?))).filter(|_| !is_post);
+    let found = PAGES
+        .iter()
+        .find_map(|(pattern, show, reads)| Some((*show, *reads, path_fields(pattern, &path)?)))
+        .filter(|_| !is_post);
     let lane = Lane::of(found.as_ref().is_some_and(|(_, reads, _)| *reads), &fields);
     let work = move |console: &Arc<Console>| {
-        let mut visit = Visit { console, identity: &identity, path: &path, fields: fields.into(), subject: String::new() };
+        let mut visit = Visit {
+            console,
+            identity: &identity,
+            path: &path,
+            fields: fields.into(),
+            subject: String::new(),
+        };
         let shown = match (found, path.strip_prefix("/do/").filter(|_| is_post)) {
             (Some((show, _, in_path)), _) => {
                 visit.subject = in_path.values().filter_map(|value| value.as_str()).collect();
                 show(&visit).map(|page| visit.frame(StatusCode::OK, page))
             }
             (None, Some(operation)) => actions::carry_out(&visit, operation),
-            (None, None) => Err(Problem::new(StatusCode::NOT_FOUND, "there is no such page; choose one from the menu")),
+            (None, None) => {
+                Err(Problem::new(StatusCode::NOT_FOUND, "there is no such page; choose one from the menu"))
+            }
         };
-        shown.unwrap_or_else(|problem| visit.frame(problem.status, Page::new("", "Not possible", parts::problem(&problem))))
+        shown.unwrap_or_else(|problem| {
+            visit.frame(problem.status, Page::new("", "Not possible", parts::problem(&problem)))
+        })
     };
     console.blocking(lane, work).await
 }

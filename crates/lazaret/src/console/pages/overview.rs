@@ -33,13 +33,25 @@ fn broker(visit: &Visit<'_>, view: &View) -> Markup {
 
 pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let views = visit.console.service.views();
-    let (vault, listed) = (visit.ask("vault", json!({}))?, visit.ask("classes", json!({ "limit": MOST_SHOWN }))?);
+    let (vault, listed) =
+        (visit.ask("vault", json!({}))?, visit.ask("classes", json!({ "limit": MOST_SHOWN }))?);
     let latest = visit.ask("jobs", json!({ "limit": 20 }))?;
-    let open_jobs: Vec<_> = items(&latest["jobs"]).iter().filter(|job| !["done", "cancelled"].contains(&&*text(&job["state"]))).take(MOST_SHOWN).collect();
-    let mut firing: Vec<Value> = views.iter().flat_map(|view| &view.firing).filter(|alert| !alert.silenced).map(|alert| json!(alert)).collect();
+    let open_jobs: Vec<_> = items(&latest["jobs"])
+        .iter()
+        .filter(|job| !["done", "cancelled"].contains(&&*text(&job["state"])))
+        .take(MOST_SHOWN)
+        .collect();
+    let mut firing: Vec<Value> = views
+        .iter()
+        .flat_map(|view| &view.firing)
+        .filter(|alert| !alert.silenced)
+        .map(|alert| json!(alert))
+        .collect();
     firing.sort_by_key(|alert| alert["severity"] != "critical");
     let queues = views.iter().flat_map(|view| view.queues.iter().map(move |queue| (&view.on.name, queue)));
-    let mut dead: Vec<_> = queues.filter(|(_, queue)| queue.role == lazaret_topology::Role::DeadLetter && queue.depth != Some(0)).collect();
+    let mut dead: Vec<_> = queues
+        .filter(|(_, queue)| queue.role == lazaret_topology::Role::DeadLetter && queue.depth != Some(0))
+        .collect();
     dead.sort_by_key(|(_, queue)| std::cmp::Reverse(queue.depth));
     let is_all_read = views.iter().all(|view| view.read_at.is_some() && view.failure.is_none());
     let on_brokers = dead.iter().map(|(_, queue)| queue.depth).sum::<Option<u64>>().filter(|_| is_all_read);

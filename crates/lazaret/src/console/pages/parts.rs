@@ -17,7 +17,10 @@ pub(super) fn text(value: &Value) -> String {
 
 /// The same for several lines.
 pub(super) fn lines(text: &str) -> String {
-    text.lines().map(|line| printable(&line.replace('\t', "    ")).into_owned()).collect::<Vec<_>>().join("\n")
+    text.lines()
+        .map(|line| printable(&line.replace('\t', "    ")).into_owned())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub(super) fn items(value: &Value) -> &[Value] {
@@ -87,7 +90,10 @@ pub(super) fn problem(problem: &Problem) -> Markup {
 }
 
 /// A heading that ends in `>` is for numbers, and one that starts with `~` is left out on a phone.
-pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [Markup; N]>) -> Markup {
+pub(super) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [Markup; N]>,
+) -> Markup {
     let kinds = headings.map(|heading| (heading.ends_with('>'), heading.starts_with('~')));
     html! {
         div.scroll {
@@ -122,8 +128,12 @@ pub(super) fn plan(lines: impl IntoIterator<Item = String>) -> Markup {
         match line.get(2..).filter(|_| is_in_diff) {
             Some(diff) if ["--- ", "@@"].iter().any(|start| diff.starts_with(start)) => html! {},
             Some(diff) if diff.starts_with("+++ ") => html! { li.diff.head { (diff[4..]) } },
-            Some(diff) => html! { li.diff.added[diff.starts_with('+')].removed[diff.starts_with('-')] { (diff) } },
-            None => html! { li.first[indent == 0].inner[indent > 2].caution[words.starts_with("Warning") || words.starts_with("Skipped")] { (coded(words)) } },
+            Some(diff) => {
+                html! { li.diff.added[diff.starts_with('+')].removed[diff.starts_with('-')] { (diff) } }
+            }
+            None => {
+                html! { li.first[indent == 0].inner[indent > 2].caution[words.starts_with("Warning") || words.starts_with("Skipped")] { (coded(words)) } }
+            }
         }
     };
     html! { ul.plan { @for line in lines.into_iter().map(line) { (line) } } }
@@ -138,7 +148,12 @@ pub(super) fn checkbox(label: &str, name: &str, is_on: bool) -> Markup {
 }
 
 /// An empty choice is any.
-pub(super) fn choice(label: &str, name: &str, chosen: &str, choices: impl IntoIterator<Item = impl AsRef<str>>) -> Markup {
+pub(super) fn choice(
+    label: &str,
+    name: &str,
+    chosen: &str,
+    choices: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Markup {
     html! {
         label { span { (label) } select name=(name) {
             @for choice in choices { @let choice = choice.as_ref(); option value=(choice) selected[choice == chosen] { @if choice.is_empty() { "any" } @else { (choice.replace('_', " ")) } } }

@@ -5,7 +5,10 @@ use maud::html;
 use serde_json::{Value, json};
 
 use super::frame::Page;
-use super::parts::{self, badge, capital, card, coded, commands, empty, figures, items, number, sentence, table, text, time, warnings};
+use super::parts::{
+    self, badge, capital, card, coded, commands, empty, figures, items, number, sentence, table, text, time,
+    warnings,
+};
 use super::visit::Visit;
 use super::{alerts, charts, classes, drawing, findings};
 use crate::console::Problem;
@@ -19,7 +22,13 @@ pub(super) fn list(visit: &Visit<'_>) -> Result<Page, Problem> {
     let row = |queue: &Value| {
         let signals = json!(view.queues.iter().find(|own| queue["name"] == *own.queue));
         let alerts = view.firing.iter().filter(|alert| alert.queue.as_deref() == queue["name"].as_str());
-        let reading = if queue["protected"] == true { "protected" } else if queue["safe_to_read"] == true { "safe" } else { "not safe" };
+        let reading = if queue["protected"] == true {
+            "protected"
+        } else if queue["safe_to_read"] == true {
+            "safe"
+        } else {
+            "not safe"
+        };
         [
             html! { a.title href=(visit.queue_url(&broker, &queue["name"])) { (text(&queue["name"])) } @for alert in alerts { " " span.badge.bad { (alert.alert) } } },
             badge(&text(&queue["role"])),
@@ -50,13 +59,33 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let (view, name) = (visit.view()?, visit.field("queue"));
     let own = json!({ "broker": view.on.name, "queue": name });
     let now = json!(view.queues.iter().find(|queue| *queue.queue == *name));
-    let (is_dead, length) = (now["role"] == "dead-letter", SPANS.into_iter().find(|own| *own == visit.field("span")).unwrap_or(SPANS[0]));
-    let history = visit.ask("signals", merged(own.clone(), json!({ "since": length })))?;
-    let failed = visit.ask("classes", json!({ (if is_dead { "queue" } else { "origin" }): name, "limit": 5 }))?;
-    let firing: Vec<_> = view.firing.iter().filter(|alert| alert.queue.as_deref() == Some(name)).map(|alert| json!(alert)).collect();
+    let (is_dead, length) = (
+        now["role"] == "dead-letter",
+        SPANS.into_iter().find(|own| *own == visit.field("span")).unwrap_or(SPANS[0]),
+    );
+    let history =
+        charts::up_to_now(visit.ask("signals", merged(own.clone(), json!({ "since": length })))?, &now);
+    let failed =
+        visit.ask("classes", json!({ (if is_dead { "queue" } else { "origin" }): name, "limit": 5 }))?;
+    let firing: Vec<_> = view
+        .firing
+        .iter()
+        .filter(|alert| alert.queue.as_deref() == Some(name))
+        .map(|alert| json!(alert))
+        .collect();
     let shown: &[_] = match is_dead {
-        true => &[("depth", "dead letters", true), ("enqueued", "arriving a second", true), ("consumers", "readers", false)],
-        false => &[("depth", "messages", false), ("completed", "completed a second", false), ("redelivered", "redelivered a second", true), ("dead_lettered", "dead-lettered a second", true), ("consumers", "consumers", false)],
+        true => &[
+            ("depth", "dead letters", true),
+            ("enqueued", "arriving a second", true),
+            ("consumers", "readers", false),
+        ],
+        false => &[
+            ("depth", "messages", false),
+            ("completed", "completed a second", false),
+            ("redelivered", "redelivered a second", true),
+            ("dead_lettered", "dead-lettered a second", true),
+            ("consumers", "consumers", false),
+        ],
     };
     let spans = html! { nav.tabs aria-label="Time span" { @for own in SPANS { a href=(visit.again(json!({ "span": own }))) aria-current=[(own == length).then_some("page")] { (own) } } } };
     let body = html! {
@@ -81,7 +110,8 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
         @if is_dead && !view.on.vhost.is_empty() { (visit.offer("protect", own.clone(), "Protect", false)) }
         @if is_dead { (visit.offer("capture", own.clone(), "Capture", true)) }
     };
-    let about = html! { @if !now.is_null() { (badge(&text(&now["role"]))) } (text(&json!(view.description))) };
+    let about =
+        html! { @if !now.is_null() { (badge(&text(&now["role"]))) } (text(&json!(view.description))) };
     Ok(Page::new("/queues", name, body).about(about).actions(actions))
 }
 
@@ -112,7 +142,7 @@ pub(super) fn diagnosis(visit: &Visit<'_>) -> Result<Page, Problem> {
             p { "It began at " (time(&answer["onset"]["at"])) @for deploy in items(&answer["onset"]["deploys"]) { "; " (text(&deploy["what"])) " was at " (time(&deploy["at"])) } "." }
         }
         (points(&answer["store"]))
-        (commands(answer["selector"]["selector"].as_str().map(|_| text(&answer["selector"]["selector"]))))
+        (commands(answer["selector"]["skip"].as_str().map(|_| text(&answer["selector"]["skip"]))))
         @for warning in items(&answer["warnings"]) { p.quiet { (coded(&capital(&text(warning)))) "." } }
     };
     Ok(Page::new("/queues", format!("Diagnosis of {}", visit.field("queue")), body))
@@ -128,8 +158,15 @@ pub(super) fn peeked(visit: &Visit<'_>, answer: &Value) -> Page {
             html! { @if message["budget"].is_null() { span.quiet { "no limit" } } @else { span.badge.bad[is_low].plain[!is_low] { (text(&message["budget_text"])) } } },
         ]
     };
-    let class = |class: &Value| [coded(&capital(&text(&class["summary"]))), html! { (text(&class["origin"])) }, html! { (number(&class["count"])) }];
-    let budget = if answer["messages"][0]["budget_suspended"] == true { "Budget if unprotected" } else { "Budget" };
+    let class = |class: &Value| {
+        [
+            coded(&capital(&text(&class["summary"]))),
+            html! { (text(&class["origin"])) },
+            html! { (number(&class["count"])) },
+        ]
+    };
+    let budget =
+        if answer["messages"][0]["budget_suspended"] == true { "Budget if unprotected" } else { "Budget" };
     let body = html! {
         (warnings(answer))
         @if answer["read"] == 0 { section.card { (empty("Nothing to see", html! { "The queue is empty, or its consumers hold all that is in it." })) } }

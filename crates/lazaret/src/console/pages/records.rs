@@ -32,8 +32,15 @@ pub(super) fn history(visit: &Visit<'_>) -> Result<Page, Problem> {
 pub(super) fn tokens(visit: &Visit<'_>) -> Result<Page, Problem> {
     let answer = visit.ask("tokens", json!({}))?;
     let row = |token: &Value| {
-        let ends = html! { @if token["expires_at"].is_null() { "never" } @else { (time(&token["expires_at"])) } };
-        [html! { (text(&token["name"])) }, badge(&text(&token["role"])), time(&token["created_at"]), ends, visit.button("revoke", json!({ "name": token["name"] }), "Revoke")]
+        let ends =
+            html! { @if token["expires_at"].is_null() { "never" } @else { (time(&token["expires_at"])) } };
+        [
+            html! { (text(&token["name"])) },
+            badge(&text(&token["role"])),
+            time(&token["created_at"]),
+            ends,
+            visit.button("revoke", json!({ "name": token["name"] }), "Revoke"),
+        ]
     };
     let new = html! {
         div.fields { (input("Name", "name", "", "on-call")) (choice("Role", "role", "viewer", ["viewer", "operator", "admin"])) (input("Lasts", "expires", "", "90d, or until revoked")) button.main { "Make a token" } }

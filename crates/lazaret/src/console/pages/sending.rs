@@ -12,11 +12,15 @@ use crate::console::Problem;
 use crate::ops::document::merged;
 
 const EDITS: [&str; 4] = ["jq", "set_header", "remove_header", "revert"];
-const REPLAY_OPTIONS: [&str; 7] = ["to", "rate", "settle", "no_canary", "ordered", "accept_risk", "max_replays"];
+const REPLAY_OPTIONS: [&str; 7] =
+    ["to", "rate", "settle", "no_canary", "ordered", "accept_risk", "max_replays"];
 
 /// The first letter of the selection that is waiting.
 fn example(visit: &Visit<'_>) -> Result<Value, Problem> {
-    let waiting = merged(json!({ "state": "captured" }), merged(visit.only(&SELECTION), json!({ "all": null, "limit": 1 })));
+    let waiting = merged(
+        json!({ "state": "captured" }),
+        merged(visit.only(&SELECTION), json!({ "all": null, "limit": 1 })),
+    );
     Ok(visit.ask("letters", waiting)?["letters"][0].clone())
 }
 
@@ -40,8 +44,12 @@ pub(super) fn edit(visit: &Visit<'_>) -> Result<Page, Problem> {
         (None, None) => link("", "/letters", &selection),
     };
     let diff = match visit.only(&EDITS) {
-        edits if edits == json!({}) => empty("No change yet", html! { "Write one, and see its diff here before it is saved." }),
-        edits => proposal(visit, "edit", merged(selection, edits), &then).unwrap_or_else(|cause| problem(&cause)),
+        edits if edits == json!({}) => {
+            empty("No change yet", html! { "Write one, and see its diff here before it is saved." })
+        }
+        edits => {
+            proposal(visit, "edit", merged(selection, edits), &then).unwrap_or_else(|cause| problem(&cause))
+        }
     };
     let shown = (!first.is_null()).then(|| visit.ask("letter", json!({ "id": first["id"] }))).transpose()?;
     let body = html! {
@@ -74,7 +82,8 @@ pub(super) fn replay(visit: &Visit<'_>) -> Result<Page, Problem> {
         (checkbox("Send all at once, with no canary", "no_canary", is_on("no_canary")))
         (checkbox("Send even where a second death would be lost", "accept_risk", is_on("accept_risk")))
     };
-    let fields = merged(merged(visit.only(&SELECTION), visit.only(&REPLAY_OPTIONS)), json!({ "broker": broker }));
+    let fields =
+        merged(merged(visit.only(&SELECTION), visit.only(&REPLAY_OPTIONS)), json!({ "broker": broker }));
     let plan = proposal(visit, "replay", fields, "/jobs").unwrap_or_else(|cause| problem(&cause));
     let body = html! { div.columns { div { (card("The plan", plan)) } div { (card("Options", choices(visit, options, "Plan again"))) } } };
     Ok(Page::new("/letters", "Replay", body).about(letters::chips(visit, &SELECTION)))

@@ -44,16 +44,26 @@ fn form(console: &Console, fields: &Value, status: StatusCode, notice: Markup) -
 }
 
 fn enter(console: &Console, session: &str, next: Option<&str>) -> Response {
-    let cookies = [console.cookie(SESSION_COOKIE, session, SESSION_LASTS), console.cookie(ATTEMPT_COOKIE, "", Duration::ZERO)];
-    let next = format!("{}{}", console.settings().prefix, next.filter(|next| is_own_path(next)).unwrap_or("/"));
+    let cookies = [
+        console.cookie(SESSION_COOKIE, session, SESSION_LASTS),
+        console.cookie(ATTEMPT_COOKIE, "", Duration::ZERO),
+    ];
+    let next =
+        format!("{}{}", console.settings().prefix, next.filter(|next| is_own_path(next)).unwrap_or("/"));
     (AppendHeaders(cookies.map(|cookie| (header::SET_COOKIE, cookie))), Redirect::to(&next)).into_response()
 }
 
-pub(super) async fn answer(console: &Arc<Console>, path: &str, incoming: Incoming, body: Body) -> Result<Response, Problem> {
+pub(super) async fn answer(
+    console: &Arc<Console>,
+    path: &str,
+    incoming: Incoming,
+    body: Body,
+) -> Result<Response, Problem> {
     let query = Value::from(incoming.query());
     match (path, &console.settings().oidc) {
         ("/sign-in", _) if incoming.head.method == Method::POST => {
-            let (fields, peer) = (Value::from(form_fields(&incoming.body(body, LARGEST_FORM).await?)), incoming.peer);
+            let (fields, peer) =
+                (Value::from(form_fields(&incoming.body(body, LARGEST_FORM).await?)), incoming.peer);
             let secret = fields["token"].as_str().unwrap_or_default().to_owned();
             Ok(match console.blocking(Lane::Other, move |console| console.sign_in(&secret, peer)).await? {
                 Ok(session) => enter(console, &session, fields["next"].as_str()),
@@ -69,11 +79,20 @@ pub(super) async fn answer(console: &Arc<Console>, path: &str, incoming: Incomin
             Ok(([(header::SET_COOKIE, cookie)], Redirect::to(&onward)).into_response())
         }
         (CALLBACK, Some(oidc)) => {
-            let attempt = Value::from(form_fields(incoming.cookie(ATTEMPT_COOKIE).unwrap_or_default().as_bytes()));
-            let stale = || Problem::new(StatusCode::UNAUTHORIZED, "this sign-in took too long, or was not begun in this browser; sign in again");
+            let attempt =
+                Value::from(form_fields(incoming.cookie(ATTEMPT_COOKIE).unwrap_or_default().as_bytes()));
+            let stale = || {
+                Problem::new(
+                    StatusCode::UNAUTHORIZED,
+                    "this sign-in took too long, or was not begun in this browser; sign in again",
+                )
+            };
             let secret = attempt["secret"].as_str().ok_or_else(stale)?;
             let (name, role) = Provider::discover(oidc, &console.url).await?.person(secret, &query).await?;
-            let begin = move |console: &Arc<Console>| Grant { kind: SESSION, name: &name, role, lasts: Some(SESSION_LASTS), parent: None }.issue(&console.vault());
+            let begin = move |console: &Arc<Console>| {
+                Grant { kind: SESSION, name: &name, role, lasts: Some(SESSION_LASTS), parent: None }
+                    .issue(&console.vault())
+            };
             Ok(enter(console, &console.blocking(Lane::Other, begin).await??, attempt["next"].as_str()))
         }
         _ => Err(Problem::new(StatusCode::NOT_FOUND, "there is no such page")),

@@ -12,8 +12,10 @@ use crate::console::{Console, Problem};
 use crate::ops::document::merged;
 use crate::ops::watch::View;
 
-pub(super) const SELECTION: [&str; 13] =
-    ["class", "origin", "queue", "reason", "state", "since", "until", "search", "where", "id", "after", "through", "all"];
+pub(super) const SELECTION: [&str; 13] = [
+    "class", "origin", "queue", "reason", "state", "since", "until", "search", "where", "id", "after",
+    "through", "all",
+];
 
 pub(super) struct Visit<'a> {
     pub(super) console: &'a Arc<Console>,
@@ -32,7 +34,9 @@ pub(super) fn link(prefix: &str, path: &str, query: &Value) -> String {
 
 /// Whether a redirect to it stays on this site.
 pub(super) fn is_own_path(path: &str) -> bool {
-    path.starts_with('/') && !path.starts_with("//") && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
+    path.starts_with('/')
+        && !path.starts_with("//")
+        && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
 }
 
 pub(super) fn hidden(fields: &Value) -> Markup {
@@ -68,11 +72,16 @@ impl Visit<'_> {
 
     /// Those of the fields that are given.
     pub(super) fn only(&self, names: &[&str]) -> Value {
-        names.iter().filter(|name| !self.fields[**name].is_null()).map(|name| (*name, self.fields[*name].clone())).collect()
+        names
+            .iter()
+            .filter(|name| !self.fields[**name].is_null())
+            .map(|name| (*name, self.fields[*name].clone()))
+            .collect()
     }
 
     pub(super) fn require(&self, operation: &str) -> Result<&'static Route, Problem> {
-        let route = Route::named(operation).ok_or_else(|| Problem::input(format!("there is no operation {operation}")))?;
+        let route = Route::named(operation)
+            .ok_or_else(|| Problem::input(format!("there is no operation {operation}")))?;
         self.identity.require(route.role).map(|()| route)
     }
 
@@ -80,17 +89,30 @@ impl Visit<'_> {
         self.require(operation).is_ok()
     }
 
-    pub(super) fn send(&self, operation: &str, fields: Value, idempotency_key: Option<&str>) -> Result<Reply, Problem> {
+    pub(super) fn send(
+        &self,
+        operation: &str,
+        fields: Value,
+        idempotency_key: Option<&str>,
+    ) -> Result<Reply, Problem> {
         let route = self.require(operation)?;
-        let Value::Object(mut fields) = fields else { return Err(Problem::input("the fields cannot be read")) };
-        fields.retain(|name, value| !value.is_null() && !name.starts_with('_') && (route.uses_broker || name != "broker"));
+        let Value::Object(mut fields) = fields else {
+            return Err(Problem::input("the fields cannot be read"));
+        };
+        fields.retain(|name, value| {
+            !value.is_null() && !name.starts_with('_') && (route.uses_broker || name != "broker")
+        });
         Call { route, identity: self.identity, fields, idempotency_key }.run(self.console)
     }
 
     /// Changes nothing: an operation that could is run dry.
     pub(super) fn ask(&self, operation: &str, fields: Value) -> Result<Value, Problem> {
         let is_get = Route::named(operation).is_some_and(|route| route.is_get);
-        match self.send(operation, merged(fields, json!({ "dry_run": (!is_get).then_some(true), "unmask": null })), None)? {
+        match self.send(
+            operation,
+            merged(fields, json!({ "dry_run": (!is_get).then_some(true), "unmask": null })),
+            None,
+        )? {
             Reply::Done(answer) => Ok(answer),
             _ => Err(Problem::input(format!("{operation} has no plan to show"))),
         }
@@ -126,7 +148,11 @@ impl Visit<'_> {
 
     /// A link to the plan of `operation`, if the reader may use it.
     pub(super) fn offer(&self, operation: &str, fields: Value, label: &str, is_main: bool) -> Markup {
-        let path = if ["replay", "edit"].contains(&operation) { format!("/{operation}") } else { format!("/plan/{operation}") };
+        let path = if ["replay", "edit"].contains(&operation) {
+            format!("/{operation}")
+        } else {
+            format!("/plan/{operation}")
+        };
         html! { @if self.may(operation) { a.button.main[is_main] href=(self.url(&path, fields)) { (label) } } }
     }
 

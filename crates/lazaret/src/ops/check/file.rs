@@ -83,10 +83,7 @@ fn check_xml(
 }
 
 /// Only files are followed. What lies on a class path or a server is not fetched.
-fn with_imports(
-    first: SourceFile,
-    request: &Request, report: &mut Report,
-) -> Result<Vec<SourceFile>> {
+fn with_imports(first: SourceFile, request: &Request, report: &mut Report) -> Result<Vec<SourceFile>> {
     let mut seen: BTreeSet<_> = Path::new(&first.name).canonicalize().into_iter().collect();
     let (mut sources, mut next) = (vec![first], 0);
     while let Some(source) = sources.get(next) {

@@ -12,7 +12,7 @@ use lazaret_brokers::{Broker, Configuration};
 use lazaret_core::check::activemq::{Client, Setup, Site, parse_release};
 use lazaret_core::check::rabbitmq::{Step, Vhost, plan_fixes};
 use lazaret_core::check::{Acceptance, Finding, Placeholders, Report};
-use lazaret_core::redelivery::RedeliveryPolicy;
+use lazaret_core::redelivery::ClientPolicy;
 use lazaret_core::text::counted;
 use lazaret_core::{Error, Result, Source, jms};
 use lazaret_topology::{Behaviour, Version};
@@ -172,7 +172,7 @@ fn clients_in(vault: &Vault, is_wanted: impl Fn(&Source) -> bool) -> Result<Vec<
         let letters = vault.load(&[row.id])?;
         if let Some(policy) = letters
             .iter()
-            .find_map(|letter| RedeliveryPolicy::in_cause(&letter.message.view().text(jms::CAUSE)?))
+            .find_map(|letter| ClientPolicy::from_cause(&letter.message.view().text(jms::CAUSE)?))
         {
             known.insert(origin);
             clients.push(Client {

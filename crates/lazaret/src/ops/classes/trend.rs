@@ -26,7 +26,9 @@ impl Probes {
         let (first, all) = (scan.after.0 + 1, (scan.last.0 - scan.after.0).max(0));
         // A fixed stride would keep hitting the same class where causes take turns.
         let (probes, mut random) = (all.min(PROBES), fastrand::Rng::with_seed(0));
-        let ids: Vec<_> = (0..probes).map(|probe| LetterId(first + random.i64(all * probe / probes..all * (probe + 1) / probes))).collect();
+        let ids: Vec<_> = (0..probes)
+            .map(|probe| LetterId(first + random.i64(all * probe / probes..all * (probe + 1) / probes)))
+            .collect();
         for row in vault.rows_of(&ids)?.into_iter().filter(|row| scan.admits(row)) {
             deaths.entry(row.kind.class.to_string()).or_default().push(row.died_at);
         }
@@ -36,14 +38,23 @@ impl Probes {
     /// `filter` admits the one class. `None` if no probe met it.
     pub(super) fn trend(&self, vault: &Vault, filter: &Filter, count: &ClassCount) -> Result<Option<Trend>> {
         let deaths = match count.letters() <= EXACT_UP_TO {
-            true => vault.next_rows(&mut vault.scan(filter)?, EXACT_UP_TO as usize)?.iter().map(|row| row.died_at).collect(),
+            true => vault
+                .next_rows(&mut vault.scan(filter)?, EXACT_UP_TO as usize)?
+                .iter()
+                .map(|row| row.died_at)
+                .collect(),
             false => filter.classes.first().and_then(|class| self.0.get(class)).cloned().unwrap_or_default(),
         };
-        let ([first, last], mut bars, seen) = (count.deaths.unwrap_or_default(), [0; BARS], deaths.len() as u64);
+        let ([first, last], mut bars, seen) =
+            (count.deaths.unwrap_or_default(), [0; BARS], deaths.len() as u64);
         for death in deaths {
-            let bar = i128::from(death.saturating_sub(first)) * BARS as i128 / (i128::from(last.saturating_sub(first)) + 1);
+            let bar = i128::from(death.saturating_sub(first)) * BARS as i128
+                / (i128::from(last.saturating_sub(first)) + 1);
             bars[bar.clamp(0, BARS as i128 - 1) as usize] += count.letters();
         }
-        Ok((seen > 0).then(|| Trend { letters: bars.map(|bar| bar / seen).into(), estimated: seen != count.letters() }))
+        Ok((seen > 0).then(|| Trend {
+            letters: bars.map(|bar| bar / seen).into(),
+            estimated: seen != count.letters(),
+        }))
     }
 }
