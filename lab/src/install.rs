@@ -1,8 +1,10 @@
 //! Installs what the lab needs into a cache, from conda-forge, PyPI and the distribution's own mirror.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
@@ -34,24 +36,56 @@ pub(crate) fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Resu
     Ok(folder)
 }
 
-/// The one thing that is installed outside the cache, and only where it is missing.
-fn ensure_pip() -> Result<()> {
-    if run(Command::new("python3").args(["-m", "pip", "--version"])).is_ok() {
+/// pip and Chromium are installed outside the cache, and only where `probe` shows them to be missing.
+pub(crate) fn ensure_system(probe: &mut Command, packages: &str) -> Result<()> {
+    if run(probe).is_ok() {
         return Ok(());
     }
-    eprintln!("Installing python3-pip, which fetches the brokers");
-    let script = "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends python3-pip ca-certificates";
-    let words = ["sudo", "sh", "-c", script];
+    eprintln!("Installing {packages} with apt");
+    let script = format!(
+        "apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends {packages} >/dev/null"
+    );
+    let words = ["sudo", "sh", "-c", &script];
     let words = &words[usize::from(rustix::process::geteuid().is_root())..];
     let installed = Command::new(words[0]).args(&words[1..]).status().is_ok_and(|status| status.success());
-    ensure!(installed, "the lab needs Python's pip; install python3-pip and run this again");
+    ensure!(installed, "the lab needs {packages}; install that and run this again");
     Ok(())
+}
+
+/// Node.js and its tools: the machine's own, or else conda-forge's.
+pub(crate) fn node_tool(program: impl AsRef<OsStr>) -> Result<Command> {
+    static HAS_NODE: LazyLock<bool> = LazyLock::new(|| {
+        run(Command::new("sh")
+            .args(["-c", "npm -v && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'"]))
+        .is_ok()
+    });
+    let mut tool = Command::new(program);
+    if !*HAS_NODE {
+        let own = conda("node", &["nodejs 22.*"])?.join("bin");
+        tool.env("PATH", format!("{}:{}", own.display(), std::env::var("PATH").unwrap_or_default()));
+    }
+    Ok(tool)
+}
+
+/// Gives a folder for `NODE_PATH`.
+pub(crate) fn npm(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let install = |folder: &Path| {
+        run(node_tool("npm")?
+            .args(["install", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix"])
+            .arg(folder)
+            .args(packages))
+        .map(drop)
+    };
+    Ok(cached(name, install)?.join("node_modules"))
 }
 
 /// Gives a folder for `PYTHONPATH`.
 pub fn pip(name: &str, packages: &[&str]) -> Result<PathBuf> {
     cached(name, |folder| {
-        ensure_pip()?;
+        ensure_system(
+            Command::new("python3").args(["-m", "pip", "--version"]),
+            "python3-pip ca-certificates",
+        )?;
         run(Command::new("python3")
             .args(["-m", "pip", "install", "--quiet", "--target"])
             .arg(folder)

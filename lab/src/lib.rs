@@ -7,9 +7,11 @@
 )]
 
 mod activemq;
-mod certificates;
+pub mod browser;
+pub mod certificates;
 pub mod clients;
 mod consumer;
+mod incident;
 pub mod install;
 mod node;
 mod process;
@@ -21,6 +23,7 @@ use std::time::{Duration, Instant};
 
 pub use activemq::{ActiveMq, RELEASE_VARIABLE, RELEASES};
 pub use consumer::{Answer, Consumer};
+pub use incident::Incident;
 pub use node::{Node, Series};
 pub use process::{Process, free_port};
 pub use vhost::{BROKER_VARIABLE, Broker, MANAGEMENT_VARIABLE, Vhost, message};
@@ -35,7 +38,7 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)
 }
 
-fn http() -> &'static reqwest::Client {
+pub fn http() -> &'static reqwest::Client {
     static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
         let tls = lazaret_net::TlsFiles::default().client_config(true).unwrap();
         reqwest::Client::builder().tls_backend_preconfigured(tls).pool_max_idle_per_host(0).build().unwrap()

@@ -1,10 +1,11 @@
-//! The walk-through: an incident on a real broker, from `queues` to `replay`.
+//! An incident on real brokers: walked through from `queues` to `replay`, and then live in the console.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use lazaret_lab::{ActiveMq, Answer, Consumer, Node, RELEASES, Series};
+use lazaret_lab::{ActiveMq, Answer, Consumer, Incident, Node, RELEASES, Series};
 use serde_json::Value;
 
 const VHOST: &str = "lazaret-demo";
@@ -48,7 +49,7 @@ impl Walk<'_> {
     }
 }
 
-fn rabbitmq(binary: &Path) -> Result<()> {
+fn rabbitmq(binary: &Path) -> Result<Node> {
     println!("Starting RabbitMQ 4.3 on loopback.");
     let node = Node::start(Series::V4_3, "")?;
     let mut walk = Walk {
@@ -65,10 +66,11 @@ fn rabbitmq(binary: &Path) -> Result<()> {
     let consumer = Consumer::start(&vhost, "orders", |_| Answer::Ack);
     walk.replay(&class, "6s")?;
     ensure!(consumer.count() as u64 == letters, "the consumer got {} of {letters}", consumer.count());
-    Ok(())
+    drop((consumer, vhost));
+    Ok(node)
 }
 
-fn activemq(binary: &Path) -> Result<()> {
+fn activemq(binary: &Path) -> Result<ActiveMq> {
     println!("\nStarting ActiveMQ {} on loopback, with a Java consumer that fails.", RELEASES[0]);
     let broker = ActiveMq::start(RELEASES[0], &[], None)?;
     broker.send_and_fail("payments", 300, r#"{"payment_id": #}"#);
@@ -86,13 +88,40 @@ fn activemq(binary: &Path) -> Result<()> {
     broker.java(&["listen", "orders", "", "1"]);
     walk.replay(&class, "2s")?;
     ensure!(broker.java(&["processed"]).len() as u64 == letters, "the consumer did not get all {letters}");
-    Ok(())
+    Ok(broker)
+}
+
+fn console(binary: &Path, node: &Node, legacy: &ActiveMq) -> Result<()> {
+    let walk = Walk {
+        binary,
+        broker: node.url(),
+        management: &node.broker.management,
+        vault: node.folder().join("console.db"),
+    };
+    walk.step("The same again, and a loop that is still running. This one is yours.", "demo --yes")?;
+    let shop = node.broker.vhost_named(VHOST);
+    let (incident, config) = (Incident::stage(&shop, legacy), node.folder().join("lazaret.toml"));
+    std::fs::write(&config, &incident.config)?;
+    println!("\n# Open the sign-in link. Ctrl-C ends the demo.\n$ lazaret serve");
+    let mut serve = walk.lazaret(&format!("serve --listen {}", lazaret_lab::free_port()));
+    serve
+        .env("LAZARET_CONFIG", config)
+        .env_remove("LAZARET_BROKER")
+        .env_remove("LAZARET_MANAGEMENT")
+        .env_remove("LAZARET_TOKEN");
+    // Ctrl-C reaches the server too. Outliving it lets the brokers' folders be removed.
+    let _outlive = lazaret_lab::block_on(async {
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())
+    })?;
+    crate::succeed(&mut serve)
 }
 
 pub(crate) fn run() -> Result<()> {
     let binary = crate::build("dev")?;
-    rabbitmq(&binary)?;
-    activemq(&binary)?;
+    let (node, legacy) = (rabbitmq(&binary)?, activemq(&binary)?);
+    if std::io::stdin().is_terminal() && std::io::stdout().is_terminal() {
+        console(&binary, &node, &legacy)?;
+    }
     println!(
         "\nThe demo's brokers and vaults are now removed. `cargo xtask broker` keeps a RabbitMQ running to try things on."
     );

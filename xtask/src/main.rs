@@ -86,7 +86,7 @@ fn suites_without_a_broker() -> Result<Vec<String>> {
         .flat_map(|package| package["targets"].as_array().unwrap());
     let suites =
         targets.filter(|target| target["kind"][0] == "test").map(|target| target["name"].as_str().unwrap());
-    Ok(suites.filter(|suite| !["rabbitmq", "activemq"].contains(suite)).map(Into::into).collect())
+    Ok(suites.filter(|suite| !["rabbitmq", "activemq", "console"].contains(suite)).map(Into::into).collect())
 }
 
 fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
@@ -104,15 +104,20 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
         }
     }
     let rabbitmq = || tests(&["--test", "rabbitmq"], RABBITMQ_THREADS);
+    let console = || tests(&["--test", "console"], "2");
     if std::env::var_os(BROKER_VARIABLE).is_some() {
         succeed(&mut rabbitmq())?;
     } else {
         for series in Series::ALL.into_iter().filter(|series| only.is_none_or(|only| only == series.name())) {
             let node = Node::start(series, "")?;
             println!("\nAgainst RabbitMQ {}", series.name());
-            succeed(
-                rabbitmq().env(BROKER_VARIABLE, node.url()).env(MANAGEMENT_VARIABLE, &node.broker.management),
-            )?;
+            let on_node =
+                [(BROKER_VARIABLE, node.url()), (MANAGEMENT_VARIABLE, node.broker.management.clone())];
+            succeed(rabbitmq().envs(on_node.clone()))?;
+            // The console adds nothing that depends on the version, and its loop needs 4.3.
+            if series == Series::V4_3 {
+                succeed(console().envs(on_node))?;
+            }
         }
     }
     for release in RELEASES.into_iter().filter(|release| only.is_none_or(|only| release.starts_with(only))) {

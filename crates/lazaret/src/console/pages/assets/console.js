@@ -1,5 +1,4 @@
 // Every page works without this. It keeps pages fresh, fetches their slow parts, and shows times in the reader's zone.
-"use strict";
 
 const REFRESH_MS = 2000;
 const root = document.documentElement;
@@ -34,7 +33,11 @@ async function fetchPage(url) {
  */
 function swap(old, fresh) {
   const selection = getSelection();
-  if (old.isEqualNode(fresh) || (selection && !selection.isCollapsed && old.contains(selection.anchorNode)) || old.querySelector(":active")) {
+  if (
+    old.isEqualNode(fresh) ||
+    (selection && !selection.isCollapsed && old.contains(selection.anchorNode)) ||
+    old.querySelector(":active")
+  ) {
     return;
   }
   const controls = (/** @type {Element} */ part) => [...part.querySelectorAll("a, button")];
@@ -68,7 +71,11 @@ async function loadLater(part) {
   if (!link) {
     return;
   }
-  const waiting = Object.assign(document.createElement("p"), { className: "loading", role: "status", textContent: "Asking the broker…" });
+  const waiting = Object.assign(document.createElement("p"), {
+    className: "loading",
+    role: "status",
+    textContent: "Asking the broker…",
+  });
   part.replaceChildren(waiting);
   const content = (await fetchPage(link.href).catch(() => null))?.getElementById("content");
   link.textContent = "No answer. Try again";
@@ -96,7 +103,10 @@ document.addEventListener("click", (event) => {
     event.preventDefault();
     history.back();
   } else if (target.id === "theme") {
-    root.dataset.theme = (root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark" ? "light" : "dark";
+    root.dataset.theme =
+      (root.dataset.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark"
+        ? "light"
+        : "dark";
     localStorage.setItem("theme", root.dataset.theme);
   }
 });
