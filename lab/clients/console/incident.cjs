@@ -14,6 +14,7 @@ browse(async (open) => {
       .click();
   const press = (name) => click(name, "button");
   const see = (text) => page.locator("main").getByText(text).filter({ visible: true }).first().waitFor();
+  const state = (word) => page.locator("header").getByText(word, { exact: true }).waitFor();
   const menu = (name) => page.getByRole("navigation", { name: "Main" }).getByRole("link", { name }).click();
   const look = async (name) => {
     await page.waitForLoadState();
@@ -44,8 +45,8 @@ browse(async (open) => {
   await see("Deployed shipments 2.4");
   await menu("Overview");
   await click("redelivery-loop on shipments");
-  await see("Dropped");
-  await see("uncounted-nack-loop");
+  await see("nothing catches them");
+  await page.locator(".verdict").waitFor();
   await see("Deployed shipments 2.4");
   await look("queue");
   await menu("Alerts");
@@ -68,12 +69,20 @@ browse(async (open) => {
   await see(markup);
   await look("markup-peek");
   await click("Capture");
+  await page.goto(`${page.url()}&follow=true`);
   await press("Capture");
   await see("1 letter captured");
+  await look("job");
+  await press("Pause");
+  await click("Resume");
+  await press("Resume");
+  await state("running");
+  await press("Cancel");
+  await state("cancelled");
 
   await menu("Overview");
   await click("shop.dlq");
-  await see("⚠ shop.dlq");
+  await page.locator(".route .hazard", { hasText: "shop.dlq" }).waitFor();
   await press("Peek");
   await see("Lift the delivery limit");
   await press("Go ahead");
@@ -100,7 +109,7 @@ browse(async (open) => {
   await click("Edit");
   await page.getByLabel("A jq expression").fill('.customer_id = "unknown"');
   await press("Show the diff");
-  assert.match(await page.locator(".added").first().innerText(), /"customer_id": "unknown"/);
+  assert.match((await page.locator(".added").allInnerTexts()).join(), /"customer_id": "unknown"/);
   await look("edit");
   await press("Edit 2,600 letters");
   await click("Replay");
@@ -109,12 +118,7 @@ browse(async (open) => {
   await press("Plan again");
   await look("replay");
   await press("Replay 2,600 letters");
-  await page.getByRole("progressbar").waitFor();
-  await look("job");
-  await press("Pause");
-  await click("Resume");
-  await press(/^Resume/);
-  await page.locator("header").getByText("done", { exact: true }).waitFor();
+  await state("done");
   await see("2,600 letters replayed");
   await menu("Jobs");
   await look("jobs");

@@ -3,6 +3,7 @@
 mod activemq;
 mod broker;
 mod check;
+mod console;
 mod vault;
 
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ enum Part {
     Vault,
     Activemq,
     Check,
+    Console,
 }
 
 struct Bench {
@@ -69,6 +71,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
     if is_wanted(Part::Check) {
         bench.check(arguments.letters as usize / 10)?;
+    }
+    if is_wanted(Part::Console) {
+        bench.console(arguments.letters / 10, arguments.letters * 10)?;
     }
     if is_wanted(Part::Vault) {
         bench.queries(arguments.letters / 10, arguments.letters * 10)?;

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use super::parts::{items, number, text, time};
 use crate::time::rfc3339;
 
+/// The milliseconds that the latest rates are taken over.
+const LATEST_COVER: i64 = 15_000;
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 100.0;
 /// A longer span is drawn with the highest figure of each of so many columns.
@@ -82,7 +84,7 @@ fn outline(steps: &[[f64; 3]], highest: f64, is_count: bool) -> String {
     for (index, [left, right, value]) in steps.iter().enumerate() {
         let _ = match index.checked_sub(1).map(|before| steps[before][1]) {
             None => write!(path, "M{left:.1} {:.1}", y(*value)),
-            Some(end) if is_count && left - end > 1.0 => {
+            Some(end) if is_count && left - end > 1.0 && index + 1 < steps.len() => {
                 write!(path, "V{:.1}H{left:.1}V{:.1}", y(0.0), y(*value))
             }
             Some(_) => write!(path, "H{left:.1}V{:.1}", y(*value)),
@@ -119,14 +121,14 @@ fn panel(axis: &Axis, periods: &[Value], series: &[Series], events: &Markup) -> 
     }
 }
 
-/// The history is kept by the minute, so the latest figures stand in for the minute that has begun.
+/// The history is kept by the minute, so the latest figures stand in for the last seconds.
 pub(super) fn up_to_now(mut history: Value, latest: &Value) -> Value {
     let to = history["to"].as_i64().unwrap_or(0);
     let from = items(&history["periods"])
         .last()
         .and_then(|last| last["to"].as_i64())
         .unwrap_or(0)
-        .clamp(to - 60_000, to - 1);
+        .clamp(to - LATEST_COVER, to - 1);
     let figure = |(field, _, _, is_count): &Series| {
         (
             *field,

@@ -12,13 +12,28 @@ use crate::ops::document::merged;
 
 const PAGE: usize = 30;
 
+/// A summary in two parts: the cause, and the counts in brackets at its end.
+fn headline(summary: &Value) -> (String, String) {
+    let mut cause = capital(&text(summary));
+    let is_counts = |at: &usize| {
+        cause[at + 2..].starts_with(|first: char| first.is_ascii_digit()) && cause.ends_with("others)")
+    };
+    let counts = cause.rfind(" (").filter(is_counts).map(|at| cause.split_off(at));
+    (cause, counts.unwrap_or_default())
+}
+
+pub(super) fn summary(summary: &Value) -> Markup {
+    let (cause, counts) = headline(summary);
+    html! { (coded(&cause)) span.aside { (counts) } }
+}
+
 pub(super) fn rows(visit: &Visit<'_>, classes: &[Value]) -> Markup {
     html! {
         ul.rows.classes {
             @for class in classes {
                 li {
                     div {
-                        a.title href=(visit.item("classes", &class["id"])) { (coded(&capital(&text(&class["summary"])))) }
+                        a.title href=(visit.item("classes", &class["id"])) { (summary(&class["summary"])) }
                         p.quiet { (badge(&text(&class["reason"]))) "in " (class["origin"].as_str().map_or("an unknown queue".into(), |_| text(&class["origin"]))) " · first " (time(&class["first_seen"])) }
                         @if !class["note"].is_null() { p.note { (text(&class["note"])) } }
                     }
@@ -57,7 +72,7 @@ pub(super) fn list(visit: &Visit<'_>) -> Result<Page, Problem> {
 
 fn claims(visit: &Visit<'_>, class: &Value) -> Markup {
     let share = |[some, all]: [&Value; 2]| {
-        html! { @if *all != 0 { meter value=(text(some)) max=(text(all)) {} span.quiet { (number(some)) " of " (number(all)) } } }
+        html! { @if *all != 0 { progress value=(text(some)) max=(text(all)) {} span.quiet { (number(some)) " of " (number(all)) } } }
     };
     let row = |claim: &Value| {
         let side = |name: &str| share([&claim[name][0], &claim[name][1]]);
@@ -112,5 +127,5 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     };
     let is_waiting = !class["states"]["captured"].is_null();
     let actions = html! { @if is_waiting { (letters::actions(visit, &selection)) } };
-    Ok(Page::new("/classes", capital(&text(&class["summary"])), body).actions(actions))
+    Ok(Page::new("/classes", headline(&class["summary"]).0, body).actions(actions))
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::frame::Page;
 use super::letters::{self, searching};
-use super::parts::{badge, capital, card, coded, facts, items, lines, table, text, time};
+use super::parts::{badge, card, facts, items, lines, table, text, time};
 use super::visit::Visit;
 use crate::console::Problem;
 
@@ -121,7 +121,7 @@ pub(super) fn render(visit: &Visit<'_>, letter: &Value, is_unmasked: bool) -> Pa
     };
     let about = html! {
         (badge(&text(&letter["state"]))) @if letter["revision"] != 0 { (badge("edited")) }
-        a href=(visit.item("classes", &letter["class"])) { (coded(&capital(&text(&letter["summary"])))) }
+        a href=(visit.item("classes", &letter["class"])) { (super::classes::summary(&letter["summary"])) }
     };
     let actions = html! {
         @if !is_unmasked { (visit.button("unmask", json!({ "id": letter["id"], "original": is_original }), "Unmask")) }

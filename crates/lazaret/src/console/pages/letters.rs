@@ -28,7 +28,7 @@ pub(super) fn rows(visit: &Visit<'_>, letters: &[Value]) -> Markup {
         [
             html! { a.title href=(visit.item("letters", &letter["id"])) { (text(&letter["id"])) } },
             html! { (badge(&text(&letter["state"]))) @if letter["revision"] != 0 { (badge("edited")) } @if letter["likely_bystander"] == true { (badge("bystander")) } },
-            searching(visit, "origin", &letter["origin"]),
+            html! { @if letter["origin"].is_null() { span.quiet { "unknown" } } (searching(visit, "origin", &letter["origin"])) },
             html! { span.clip { (searching(visit, "id", &letter["message_id"])) } },
             time(&letter["died_at"]),
             html! { (byte_size(letter["size"].as_u64().unwrap_or(0))) },

@@ -1,5 +1,6 @@
 //! What is wrong now, worst first.
 
+use lazaret_core::watch::Kind;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
@@ -11,6 +12,7 @@ use crate::console::Problem;
 use crate::ops::watch::View;
 
 const MOST_SHOWN: usize = 6;
+const MOST_ALERTS: usize = 3;
 
 fn broker(visit: &Visit<'_>, view: &View) -> Markup {
     let name = json!(view.on.name);
@@ -47,7 +49,7 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
         .filter(|alert| !alert.silenced)
         .map(|alert| json!(alert))
         .collect();
-    firing.sort_by_key(|alert| alert["severity"] != "critical");
+    firing.sort_by_key(|alert| Kind::ALL.iter().position(|kind| alert["alert"] == kind.name()));
     let queues = views.iter().flat_map(|view| view.queues.iter().map(move |queue| (&view.on.name, queue)));
     let mut dead: Vec<_> = queues
         .filter(|(_, queue)| queue.role == lazaret_topology::Role::DeadLetter && queue.depth != Some(0))
@@ -71,14 +73,14 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
                 ("letters waiting in the vault", number(&vault["waiting"]), false),
                 ("letters in doubt", number(&vault["in_doubt"]), vault["in_doubt"] != 0),
             ]))
-            @if !firing.is_empty() {
-                (card("Firing now", html! {
-                    ul.rows { @for alert in firing.iter().take(MOST_SHOWN) { (alerts::row(visit, alert)) } }
-                    @if firing.len() > MOST_SHOWN { a.more href=(visit.at("/alerts")) { "All " (firing.len()) " alerts" } }
-                }))
-            }
             div.columns {
                 div {
+                    @if !firing.is_empty() {
+                        (card("Firing now", html! {
+                            ul.rows { @for alert in firing.iter().take(MOST_ALERTS) { (alerts::row(visit, alert)) } }
+                            @if firing.len() > MOST_ALERTS { a.more href=(visit.at("/alerts")) { "All " (firing.len()) " alerts" } }
+                        }))
+                    }
                     (card("Why letters failed", html! {
                         @if listed["total"] == 0 {
                             (empty("The vault holds nothing to decide", html! { "Capture a dead-letter queue to see why its messages failed." }))

@@ -124,7 +124,7 @@ pub(super) fn route(visit: &Visit<'_>) -> Result<Page, Problem> {
 
 pub(super) fn diagnosis(visit: &Visit<'_>) -> Result<Page, Problem> {
     let answer = visit.ask("diagnose", visit.only(&["broker", "queue"]))?;
-    let points = |points: &Value| html! { ul { @for point in items(points) { li { (sentence(point)) } } } };
+    let points = |points: &Value| html! { ul { @for point in items(points) { li { (sentence(&capital(&text(point)).into())) } } } };
     let body = html! {
         p.verdict { (sentence(&answer["verdict"])) }
         @for found in items(&answer["suspicious_classes"]) { p.notice.bad { "Possible attack: " code { (text(&found["class"])) } ", " (sentence(&found["why"])) } }

@@ -134,10 +134,14 @@ impl Visit<'_> {
     /// A form for `operation`, if the reader may use it. Afterwards this page is shown again, unless there is more to see.
     pub(super) fn form(&self, operation: &str, fields: Value, inside: Markup) -> Markup {
         let back = (!self.path.starts_with("/do/")).then(|| link("", self.path, &self.fields));
-        let own = json!({ "_csrf": self.identity.csrf, "_key": format!("{:032x}", fastrand::u128(..)), "_then": back });
+        // So that a second click starts no second job.
+        let key = Route::named(operation)
+            .filter(|route| route.starts_job)
+            .map(|_| format!("{:032x}", fastrand::u128(..)));
+        let own = json!({ "_csrf": self.identity.csrf, "_key": key, "_then": back });
         html! {
             @if self.may(operation) {
-                form.(operation) method="post" action=(self.at(&format!("/do/{operation}"))) { (hidden(&merged(own, fields))) (inside) }
+                form method="post" action=(self.at(&format!("/do/{operation}"))) { (hidden(&merged(own, fields))) (inside) }
             }
         }
     }

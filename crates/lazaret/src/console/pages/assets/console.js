@@ -52,9 +52,10 @@ function swap(old, fresh) {
 async function refresh() {
   if (!document.hidden) {
     const page = await fetchPage(location.href).catch(() => null);
-    document.getElementById("offline")?.toggleAttribute("hidden", page?.getElementById("now") != null);
+    const isWhole = page?.getElementById("now") != null;
+    document.getElementById("offline")?.toggleAttribute("hidden", isWhole);
     for (const old of document.querySelectorAll("[data-live], [data-fresh]")) {
-      const fresh = page?.getElementById("now") && page.getElementById(old.id);
+      const fresh = isWhole && page?.getElementById(old.id);
       if (fresh) {
         swap(old, fresh);
       }
@@ -113,7 +114,7 @@ document.addEventListener("click", (event) => {
 
 document.addEventListener("submit", (event) => {
   // A download leaves the page as it is.
-  if (event.target instanceof Element && !event.target.matches(".export")) {
+  if (event.target instanceof Element && !event.target.matches("[action$='/export']")) {
     event.submitter?.setAttribute("aria-busy", "true");
   }
 });
