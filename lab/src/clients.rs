@@ -91,5 +91,6 @@ pub fn prepare() -> Result<()> {
         run(Command::new(&ruff).args(check).arg("--no-cache").arg(sources()))?;
     }
     crate::RELEASES.iter().try_for_each(|release| build("activemq", release).map(drop))?;
+    crate::monitoring::prepare()?;
     build("spring", SPRING).map(drop)
 }

@@ -11,9 +11,11 @@ mod certificates;
 pub mod clients;
 mod consumer;
 pub mod install;
+pub mod monitoring;
 mod node;
 mod process;
 pub mod relay;
+pub mod trouble;
 mod vhost;
 
 use std::sync::LazyLock;

@@ -6,17 +6,22 @@ import java.security.KeyStore;
 import java.security.cert.Certificate;
 import java.security.cert.CertificateFactory;
 import java.security.spec.PKCS8EncodedKeySpec;
+import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import javax.net.ssl.KeyManagerFactory;
+import org.apache.activemq.RedeliveryPolicy;
 import org.apache.activemq.broker.BrokerPlugin;
 import org.apache.activemq.broker.BrokerService;
 import org.apache.activemq.broker.SslContext;
 import org.apache.activemq.broker.region.policy.IndividualDeadLetterStrategy;
 import org.apache.activemq.broker.region.policy.PolicyEntry;
 import org.apache.activemq.broker.region.policy.PolicyMap;
+import org.apache.activemq.broker.region.policy.RedeliveryPolicyMap;
+import org.apache.activemq.broker.util.RedeliveryPlugin;
+import org.apache.activemq.plugin.StatisticsBrokerPlugin;
 import org.apache.activemq.security.SimpleAuthenticationPlugin;
 import org.apache.activemq.store.kahadb.KahaDBPersistenceAdapter;
 
@@ -66,6 +71,18 @@ public final class LabBroker {
         return policies;
     }
 
+    /** Three more rounds, a second apart, for the queue {@code stacked}. */
+    private static RedeliveryPlugin redelivery() {
+        var policy = new RedeliveryPolicy();
+        policy.setQueue("stacked");
+        policy.setMaximumRedeliveries(3);
+        var policies = new RedeliveryPolicyMap();
+        policies.setRedeliveryPolicyEntries(List.of(policy));
+        var plugin = new RedeliveryPlugin();
+        plugin.setRedeliveryPolicyMap(policies);
+        return plugin;
+    }
+
     public static void main(String[] arguments) throws Exception {
         var folder = Path.of(arguments[0]);
         var store = new KahaDBPersistenceAdapter();
@@ -82,7 +99,15 @@ public final class LabBroker {
         var login = new SimpleAuthenticationPlugin();
         login.setUserPasswords(Map.of("lab", "s3cret-pw"));
         login.setUserGroups(Map.of("lab", Set.of()));
-        broker.setPlugins(new BrokerPlugin[] {login});
+        var plugins = new ArrayList<BrokerPlugin>(List.of(login));
+        if (Boolean.getBoolean("statistics")) {
+            plugins.add(new StatisticsBrokerPlugin());
+        }
+        if (Boolean.getBoolean("redelivery")) {
+            broker.setSchedulerSupport(true);
+            plugins.add(redelivery());
+        }
+        broker.setPlugins(plugins.toArray(BrokerPlugin[]::new));
         broker.setSslContext(tls(folder));
         broker.addConnector(new URI("ssl://127.0.0.1:" + arguments[2]));
         broker.addConnector(new URI("tcp://127.0.0.1:" + arguments[1]));

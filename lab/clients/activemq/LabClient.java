@@ -161,6 +161,59 @@ public final class LabClient {
         });
     }
 
+    /** Text messages with a {@code tenant}, or with a body of {@code object} a class that attacks use. */
+    private void sendAs(String queue, int count, String body, String tenant) throws Exception {
+        var connection = connect(0);
+        var session = session(connection, false);
+        for (int number = 0; number < count; number++) {
+            var message = body.equals("object")
+                    ? session.createObjectMessage(new javax.management.BadAttributeValueExpException(null))
+                    : session.createTextMessage(body);
+            message.setStringProperty("tenant", tenant);
+            message.setIntProperty("n", number);
+            session.createProducer(place(queue)).send(message);
+        }
+        connection.close();
+    }
+
+    /** Reads an amount, and charges it at {@code port} unless that is 0. Each attempt is recorded as processed. */
+    private void charge(String queue, int redeliveries, int port, String selector) throws Exception {
+        var connection = connect(redeliveries);
+        listeners.add(connection);
+        session(connection, false).createConsumer(place(queue), selector).setMessageListener(message -> {
+            processed.add(queue);
+            try {
+                if (message instanceof ActiveMQObjectMessage object) {
+                    object.getObject();
+                }
+                Integer.parseInt(((ActiveMQTextMessage) message).getText());
+                if (port != 0) {
+                    new java.net.Socket("127.0.0.1", port).close();
+                }
+            } catch (RuntimeException failure) {
+                throw failure;
+            } catch (Exception failure) {
+                throw new IllegalStateException(failure);
+            }
+        });
+    }
+
+    /** Rolls back the first message for ever, until {@code stop}. */
+    private void rollBackEndlessly(String queue) throws Exception {
+        var connection = connect(-1);
+        connection.getRedeliveryPolicy().setInitialRedeliveryDelay(100);
+        connection.getRedeliveryPolicy().setRedeliveryDelay(100);
+        listeners.add(connection);
+        var session = session(connection, true);
+        session.createConsumer(place(queue)).setMessageListener(message -> {
+            try {
+                session.rollback();
+            } catch (Exception failure) {
+                throw new IllegalStateException(failure);
+            }
+        });
+    }
+
     private static String describe(ActiveMQMessage message) throws Exception {
         var isCompressed = message.isCompressed();
         Object body = null;
@@ -211,6 +264,9 @@ public final class LabClient {
             case "send-every-type" -> sendEveryType(words[1]);
             case "roll-back" -> rollBack(words[1], Integer.parseInt(words[2]), Integer.parseInt(words[3]));
             case "listen" -> listen(words[1], words[2], Integer.parseInt(words[3]));
+            case "send-as" -> sendAs(words[1], Integer.parseInt(words[2]), words[3], words[4]);
+            case "charge" -> charge(words[1], Integer.parseInt(words[2]), Integer.parseInt(words[3]), words[4]);
+            case "roll-back-endlessly" -> rollBackEndlessly(words[1]);
             case "await" -> await(words[1]);
             case "read" -> read(words[1], Integer.parseInt(words[2]), words[3]);
             case "processed" -> List.copyOf(processed).forEach(OUT::println);

@@ -3,6 +3,7 @@
 mod activemq;
 mod broker;
 mod vault;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -33,6 +34,8 @@ enum Part {
     Ramp,
     Vault,
     Activemq,
+    Alerts,
+    Watch,
 }
 
 struct Bench {
@@ -65,6 +68,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     if is_wanted(Part::Activemq) {
         bench.activemq(arguments.letters)?;
     }
+    if is_wanted(Part::Alerts) {
+        bench.alert_times()?;
+    }
+    if is_wanted(Part::Watch) {
+        bench.watch_cost()?;
+    }
     if is_wanted(Part::Vault) {
         bench.queries(arguments.letters / 10, arguments.letters * 10)?;
     }
@@ -82,6 +91,11 @@ fn timed(work: impl FnOnce()) -> Duration {
     started.elapsed()
 }
 
+/// `status` is a process's file of that name in `/proc`.
+fn peak_kilobytes(status: &str) -> Option<f64> {
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim_end_matches("kB").trim().parse().ok()
+}
+
 /// Runs to a successful end. The peak is the kernel's high-water mark, read every 20 ms.
 fn measure(command: &mut Command) -> Result<Measured> {
     let (started, is_over) = (Instant::now(), AtomicBool::new(false));
@@ -93,10 +107,7 @@ fn measure(command: &mut Command) -> Result<Measured> {
             while let Some(text) =
                 std::fs::read_to_string(&status).ok().filter(|_| !is_over.load(Ordering::Relaxed))
             {
-                let line = text.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-                kilobytes = line
-                    .and_then(|line| line.trim_end_matches("kB").trim().parse().ok())
-                    .unwrap_or(kilobytes);
+                kilobytes = peak_kilobytes(&text).unwrap_or(kilobytes);
                 std::thread::sleep(Duration::from_millis(20));
             }
             kilobytes * 1024.0 / 1e6

@@ -2,7 +2,7 @@
 
 use lazaret_topology::Role;
 
-use super::series::{LAG, Totals};
+use super::series::{LAG, Totals, Window};
 use super::tracker::Tracker;
 use super::{Accounting, Finding, Kind, MINUTE, roughly};
 use crate::Millis;
@@ -69,11 +69,13 @@ impl Tracker {
         }
         let sources = sources();
         let is_surging = |length: &Millis| {
+            let wider = self.series.window(*length).length + 2 * LAG;
             // A quiet queue that loses everything must not hide behind a busy one.
             let of_one = |(source, sent): &(&Tracker, u64)| {
-                is_surge(*sent, source.series.window(length + 2 * LAG).counts.traffic())
+                let belated = source.series.window(*length).counts.belated;
+                is_surge(sent.saturating_sub(belated), source.series.window(wider).counts.traffic())
             };
-            is_surge(arrivals(*length), sources.traffic(length + 2 * LAG))
+            is_surge(arrivals(*length), sources.traffic(wider))
                 || sources.shares(*length, arrivals(*length)).iter().any(of_one)
         };
         let (length, (since, usual)) = match WINDOWS.into_iter().find(is_surging) {
@@ -101,8 +103,10 @@ impl Tracker {
             return None;
         }
         let traffic = |length| self.series.window(length).counts.traffic();
-        let is_surging =
-            |length: &Millis| is_surge(self.series.window(*length).counts.expired, traffic(length + 2 * LAG));
+        let is_surging = |length: &Millis| {
+            let Window { length, counts, .. } = self.series.window(*length);
+            is_surge(counts.expired.saturating_sub(counts.belated), traffic(length + 2 * LAG))
+        };
         let (length, (since, usual)) = match WINDOWS.into_iter().find(is_surging) {
             Some(length) => (length, (self.series.onset(length, |totals| totals.expired), String::new())),
             None => (WINDOWS[1], self.habits.expiries.anomaly()?),

@@ -72,7 +72,7 @@ impl Baseline {
         }
         self.calm_minutes = self.calm_minutes.saturating_add(1);
         if self.odd_minutes < ODD_MINUTES || self.calm_minutes >= CALM_MINUTES {
-            self.calm();
+            self.odd_minutes = 0;
         }
         if is_incident {
             return;
@@ -87,8 +87,11 @@ impl Baseline {
         }
     }
 
-    pub(super) fn calm(&mut self) {
-        self.odd_minutes = 0;
+    /// Ends an anomaly without waiting for calm minutes, if these figures are usual.
+    pub(super) fn reconsider(&mut self, failures: u64, traffic: u64) {
+        if !self.is_odd(failures, traffic) {
+            self.odd_minutes = 0;
+        }
     }
 
     /// Since when the share has been unusual, and the usual one in words.

@@ -46,6 +46,10 @@ fn advance(hold: Option<Hold>, progress: &Progress, patience: &mut Patience) -> 
     progress.is_holding.then(|| hold.filter(|_| !progress.has_moved).unwrap_or(fresh))
 }
 
+fn prefetch(consumer: &Consumer) -> u64 {
+    if consumer.prefetch == 0 { u64::MAX } else { consumer.prefetch }
+}
+
 impl Holders {
     /// Gives the number of consumers that have left.
     pub(super) fn update(
@@ -99,13 +103,16 @@ impl Holders {
 
     /// What all may hold together; `u64::MAX` for no limit.
     pub(super) fn capacity(&self) -> Option<u64> {
-        let limit =
-            |consumer: &Consumer| Some(consumer.prefetch).filter(|limit| *limit > 0).unwrap_or(u64::MAX);
-        self.present.as_ref().map(|present| present.iter().map(limit).fold(0, u64::saturating_add))
+        self.present.as_ref().map(|present| present.iter().map(prefetch).fold(0, u64::saturating_add))
     }
 
-    pub(super) fn latest(&self) -> &[Consumer] {
-        &self.latest
+    pub(super) fn largest_prefetch(&self) -> u64 {
+        self.latest.iter().map(prefetch).max().unwrap_or(0)
+    }
+
+    /// A deploy replaces each consumer once. More than three rounds of that are crashes.
+    pub(super) fn most_in_a_deploy(&self) -> u64 {
+        3 * self.latest.len() as u64
     }
 
     pub(super) fn in_words(&self) -> String {

@@ -66,11 +66,8 @@ impl Tracker {
             && self.holders.changed_at.is_none_or(|changed| self.now() - changed > length + LAG);
         let step = self.series.points(length).skip(1).map(|point| point.step).max().unwrap_or(0);
         let lump = step.min(2 * deepest + if is_calm { 0 } else { around.enqueued });
-        // A deploy returns what each consumer held. Three rounds of that are no deploy.
-        let consumers = self.holders.latest();
-        let window = consumers.iter().map(|consumer| consumer.prefetch.wrapping_sub(1)).max().unwrap_or(0);
-        let returned =
-            around.departures.min(3 * consumers.len() as u64) * existing.min(window.saturating_add(1));
+        let deployed = around.departures.min(self.holders.most_in_a_deploy());
+        let returned = deployed * existing.min(self.holders.largest_prefetch());
         excess > (lump.max(returned) + 2 * held) as f64
     }
 
@@ -84,13 +81,12 @@ impl Tracker {
         let calm = (3 * self.looping.pace).clamp(SHORTEST_CALM, LONGEST);
         let Window { length, counts, .. } = self.series.window(calm);
         let is_moving = counts.completed + counts.dead > 0 || self.depth() == 0;
-        let is_quiet = counts.redelivered as f64 <= self.tolerated(&counts);
-        // Half the share that starts one, so that a loop on the edge does not come and go.
-        let is_well_below = counts.redelivered as f64 <= self.tolerated(&counts) / 2.0 + 1.0;
         let long = self.series.window(LONGEST);
-        let has_long_been_quiet =
-            long.length >= LONGEST && long.counts.redelivered as f64 <= self.tolerated(&long.counts);
-        (length >= calm && is_quiet && is_well_below && is_moving) || (is_quiet && has_long_been_quiet)
+        let is_below =
+            |counts: &Totals, share: f64| counts.redelivered as f64 <= share * self.tolerated(counts);
+        // Half the share that starts one, so that a loop on the edge does not come and go.
+        (length >= calm && is_moving && is_below(&counts, 0.5))
+            || (long.length >= LONGEST && is_below(&long.counts, 0.8) && is_below(&counts, 1.0))
     }
 
     pub(super) fn judge_loop(&mut self) -> Option<Finding> {
@@ -106,7 +102,8 @@ impl Tracker {
             }
             if self.has_calmed() {
                 self.looping = Loop { ended: now, ..Loop::default() };
-                self.habits.redeliveries.calm();
+                let calm = self.series.window(SHORTEST_CALM).counts;
+                self.habits.redeliveries.reconsider(calm.redelivered, calm.completed);
             }
         } else if can_loop && self.series.last().step > 0 {
             let lengths = WINDOWS.map(|length| length.min(now - self.looping.ended - LAG.min(length / 5)));

@@ -8,7 +8,7 @@ use crate::Millis;
 
 /// How much older than its counters a queue's gauges can be, or the other way round.
 pub(super) const LAG: Millis = 20 * SECOND;
-const KEPT: Millis = 6 * MINUTE;
+const KEPT: Millis = 7 * MINUTE;
 
 /// Since watching began. Unlike the broker's counters, these never fall.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub(super) struct Totals {
     pub(super) completed: u64,
     pub(super) dead: u64,
     pub(super) expired: u64,
+    /// Of those two, the ones that may have happened long before they showed.
+    pub(super) belated: u64,
     /// Consumers that went away.
     pub(super) departures: u64,
     /// Completions of messages that a restart or a departure had marked as redelivered.
@@ -39,6 +41,7 @@ impl Sub for Totals {
             completed: self.completed - earlier.completed,
             dead: self.dead - earlier.dead,
             expired: self.expired - earlier.expired,
+            belated: self.belated - earlier.belated,
             departures: self.departures - earlier.departures,
             excused: self.excused - earlier.excused,
         }

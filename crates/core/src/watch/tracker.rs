@@ -11,6 +11,8 @@ use crate::Millis;
 /// After a longer silence, what happened meanwhile is not held against the queue.
 pub(super) const LONGEST_GAP: Millis = 90 * SECOND;
 
+const ORDINARY_LOSS: f64 = 0.01;
+
 /// A count that is known only to lie between two bounds. It moves when it must, so lag never adds to it.
 #[derive(Default)]
 struct Residue(Option<i64>);
@@ -39,7 +41,7 @@ pub(super) struct Tracker {
     pub(super) is_live: bool,
     epoch: u64,
     pub(super) series: Series,
-    /// When the series was last started afresh.
+    /// The first reading that the present counters can be compared with.
     pub(super) started: Millis,
     pub(super) holders: Holders,
     pub(super) habits: Habits,
@@ -55,6 +57,8 @@ pub(super) struct Tracker {
     /// Deaths that were counted before their dequeues.
     owed: u64,
     residue: Residue,
+    /// Ordinary losses that the lag can be hiding, to show all at once when a backlog ends.
+    hidden: f64,
     started_empty: bool,
     /// Where the period that is not yet in the history began.
     pub(super) period_start: Point,
@@ -97,16 +101,18 @@ impl Tracker {
     /// `expiries` is whether the broker's own count of them has risen lately, where it has one.
     pub(super) fn update(&mut self, reading: &Reading, queue: &QueueReading, expiries: Option<bool>) {
         let (at, last) = (reading.at, self.series.last());
-        let is_continuous = !self.series.is_empty()
-            && self.epoch == reading.epoch
-            && (0..=LONGEST_GAP).contains(&(at - last.at))
-            && self.latest.depth.is_some() == queue.depth.is_some();
+        let is_fresh = self.series.is_empty() || !(0..=LONGEST_GAP).contains(&(at - last.at));
+        let is_continuous =
+            !is_fresh && self.epoch == reading.epoch && self.latest.depth.is_some() == queue.depth.is_some();
         let risen = rises(&self.latest.counters, &queue.counters).filter(|_| is_continuous);
         let (depth, in_flight) = (queue.depth.unwrap_or(0), queue.in_flight.unwrap_or(0));
-        if risen.is_none() {
+        if is_fresh {
             self.series.clear();
+        }
+        if risen.is_none() {
             // A restart marks all that a classic queue holds as redelivered.
-            (self.started, self.marked, self.started_empty) = (at, depth.max(last.depth), depth == 0);
+            (self.started, self.marked, self.started_empty) =
+                (at, depth.max(last.depth), is_fresh && depth == 0);
             (self.residue, self.owed, self.cohort, self.emptied_at) = Default::default();
         }
         (self.accounting, self.is_live, self.epoch) = (reading.accounting, reading.is_live, reading.epoch);
@@ -144,7 +150,7 @@ impl Tracker {
                 totals.completed += finished;
                 let may_expire = expiries.unwrap_or(queue.profile.message_ttl.is_some());
                 self.knows_expiry = queue.counters.enqueued.is_some() && (may_expire || expiries.is_some());
-                let [rejected, unread] = self.losses(&point);
+                let [rejected, unread] = self.losses(&mut point, finished);
                 point.totals.dead += rejected;
                 point.totals.expired += if may_expire { unread } else { 0 };
                 finished + rejected + unread
@@ -161,18 +167,30 @@ impl Tracker {
         };
         let departures = self.holders.update(queue.consumers.as_ref(), &progress, &mut self.habits.handling);
         point.totals.departures += departures;
-        if departures > 0 {
-            let held = self.series.points(LAG).map(|point| point.in_flight).max().unwrap_or(0);
-            self.marked = (self.marked + held).min(depth.max(last.depth));
-        }
-        let excused = self.marked.min(completed);
-        point.totals.excused += excused;
-        self.marked = if depth == 0 && at - self.started > LAG { 0 } else { self.marked - excused };
+        point.totals.excused += self.excuse(&point, departures, completed);
         self.follow_cohort(at, left, completed > 0, risen.is_none());
         self.series.push(point);
-        if risen.is_none() {
+        if is_fresh {
             self.period_start = point;
         }
+    }
+
+    /// How many of `completed` may have come as redeliveries only because of a restart or a deploy.
+    fn excuse(&mut self, now: &Point, departures: u64, completed: u64) -> u64 {
+        let is_deploy = || self.series.window(5 * MINUTE).counts.departures < self.holders.most_in_a_deploy();
+        if departures > 0 && is_deploy() {
+            let existing = self.bounds(now, |point| point.depth as i64)[1] as u64
+                + (now.totals.enqueued
+                    - self.series.points(LAG).next().map_or(0, |start| start.totals.enqueued));
+            self.marked = self
+                .marked
+                .saturating_add(departures.saturating_mul(self.holders.largest_prefetch()))
+                .min(existing);
+        }
+        let is_calm = now.at - self.started.max(self.holders.changed_at.unwrap_or(0)) > LAG;
+        let excused = self.marked.min(completed);
+        self.marked = (self.marked - excused).min(if is_calm { now.depth } else { u64::MAX });
+        excused
     }
 
     /// The least and the most that `value` has been while the gauges lagged.
@@ -190,14 +208,19 @@ impl Tracker {
     }
 
     /// What was published, is not acknowledged and is no longer there: after a delivery, and without one.
-    fn losses(&mut self, now: &Point) -> [u64; 2] {
+    fn losses(&mut self, now: &mut Point, finished: u64) -> [u64; 2] {
         if self.latest.counters.enqueued.is_none() || self.latest.depth.is_none() {
             return [0; 2];
         }
         let open = self.bounds(now, |point| point.totals.enqueued as i64 - point.totals.completed as i64);
         let depth = self.bounds(now, |point| point.depth as i64);
         let is_settled = now.at - self.started > LAG || self.started_empty;
-        let lost = self.residue.rise([open[0] - depth[1], open[1] - depth[0]], is_settled);
+        let (least, most) = (open[0] - depth[1], open[1] - depth[0]);
+        let lost = self.residue.rise([least, most], is_settled);
+        let belated = (self.hidden as u64).min(lost);
+        now.totals.belated += belated;
+        self.hidden =
+            (self.hidden - belated as f64 + ORDINARY_LOSS * finished as f64).min((most - least) as f64);
         let Some(start) = (lost > 0).then(|| self.series.points(MINUTE).next()).flatten() else {
             return [0; 2];
         };

@@ -3,9 +3,11 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
 
 mod capture;
+mod diagnose;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;
+mod watch;
 
 use lazaret_lab::ActiveMq;
 use support::Cli;

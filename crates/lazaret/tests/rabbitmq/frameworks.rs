@@ -14,7 +14,7 @@ fn start(shop: &Shop, command: &mut Command) -> Process {
     Process::spawn(command, &shop.cli.path("consumer.log")).unwrap()
 }
 
-fn spring(shop: &Shop, error_exchange: Option<&str>) -> Process {
+pub(crate) fn spring(shop: &Shop, error_exchange: Option<&str>) -> Process {
     let url = shop.url().replace("%2D", "-");
     let listener = start(
         shop,
@@ -27,7 +27,7 @@ fn spring(shop: &Shop, error_exchange: Option<&str>) -> Process {
     listener
 }
 
-fn typed(body: impl ToString) -> Content {
+pub(crate) fn typed(body: impl ToString) -> Content {
     message(
         "shop",
         "order.created",

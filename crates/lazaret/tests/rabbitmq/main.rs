@@ -6,14 +6,17 @@ mod canary;
 mod capture;
 mod connecting;
 mod crashes;
+mod diagnose;
 mod frameworks;
 mod jobs;
 mod peek;
 mod protect;
 mod queues;
 mod replay;
+mod serve;
 #[path = "../support/mod.rs"]
 mod support;
+mod watch;
 
 use lazaret_amqp::Content;
 use lazaret_core::{Message, json};

@@ -1,6 +1,8 @@
 //! Runs the real binary, with a vault of its own.
 #![allow(dead_code, reason = "each test binary uses a part of it")]
 
+pub(crate) mod watching;
+
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicIsize, Ordering};

@@ -1,6 +1,7 @@
 //! The commands that need only a vault. Letters get there by `import`.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
 
+mod alerts;
 mod classes;
 mod edit;
 mod records;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use lazaret_core::watch::{BrokerReading, Counters};
 use lazaret_core::{Error, Result};
 use lazaret_net::Secret;
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
 use super::super::Rabbit;
@@ -67,11 +67,12 @@ impl<'a> Sample<'a> {
     }
 }
 
+fn page(base: &str, path: &str) -> String {
+    format!("{}/metrics{path}", base.trim_end_matches("/metrics"))
+}
+
 async fn scrape(node: &Http, path: &str, query: &[(&str, &str)]) -> Result<String, String> {
-    let build = |client: &reqwest::Client, base: &str| {
-        client.get(format!("{}/metrics{path}", base.trim_end_matches("/metrics"))).query(query)
-    };
-    match node.send(build).await {
+    match node.send(|client, base| client.get(page(base, path)).query(query)).await {
         Ok((status, bytes)) if status.is_success() => Ok(String::from_utf8_lossy(&bytes).into()),
         Ok((status, _)) => Err(format!("{} answers {status}", node.address())),
         Err(cause) => Err(format!("{} cannot be reached: {cause}", node.address())),
@@ -116,9 +117,15 @@ impl Prometheus {
             let nobody = (String::new(), Secret(String::new()));
             let node = Http::new(None, [url].into_iter(), nobody, &rabbit.link.endpoint.tls)
                 .map_err(|error| Error::input(error.message.replace("management", "Prometheus")))?;
-            let text = match scrape(&node, "/detailed", &[]).await {
-                Ok(text) => text,
-                Err(cause) => return Ok(Err(cause)),
+            let text = match node.send(|client, base| client.get(page(base, "/detailed"))).await {
+                Ok((StatusCode::UNAUTHORIZED, _)) => {
+                    return Ok(Err(format!(
+                        "{} refuses the login; give one in its URL with --prometheus",
+                        node.address()
+                    )));
+                }
+                Ok((_, bytes)) => String::from_utf8_lossy(&bytes).into_owned(),
+                Err(cause) => return Ok(Err(format!("{} cannot be reached: {cause}", node.address()))),
             };
             let identity = Sample::all(&text).find(|sample| sample.name == "rabbitmq_identity_info");
             let Some(identity) =
