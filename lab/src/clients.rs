@@ -92,5 +92,6 @@ pub fn prepare() -> Result<()> {
     }
     crate::browser::prepare()?;
     crate::RELEASES.iter().try_for_each(|release| build("activemq", release).map(drop))?;
+    crate::monitoring::prepare()?;
     build("spring", SPRING).map(drop)
 }

@@ -13,9 +13,11 @@ pub mod clients;
 mod consumer;
 mod incident;
 pub mod install;
+pub mod monitoring;
 mod node;
 mod process;
 pub mod relay;
+pub mod trouble;
 mod vhost;
 
 use std::sync::LazyLock;

@@ -4,9 +4,11 @@
 
 mod capture;
 mod check;
+mod diagnose;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;
+mod watch;
 
 use lazaret_lab::ActiveMq;
 use support::Cli;

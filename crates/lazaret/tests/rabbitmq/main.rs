@@ -7,6 +7,7 @@ mod capture;
 mod check;
 mod connecting;
 mod crashes;
+mod diagnose;
 mod frameworks;
 mod jobs;
 mod peek;
@@ -14,8 +15,10 @@ mod probe;
 mod protect;
 mod queues;
 mod replay;
+mod serve;
 #[path = "../support/mod.rs"]
 mod support;
+mod watch;
 
 use lazaret_amqp::Content;
 use lazaret_core::{Message, json};
