@@ -15,6 +15,7 @@ mod incident;
 pub mod install;
 pub mod monitoring;
 mod node;
+mod postgres;
 mod process;
 pub mod relay;
 pub mod trouble;
@@ -27,6 +28,7 @@ pub use activemq::{ActiveMq, RELEASE_VARIABLE, RELEASES};
 pub use consumer::{Answer, Consumer};
 pub use incident::Incident;
 pub use node::{Node, Series};
+pub use postgres::Postgres;
 pub use process::{Process, free_port};
 pub use vhost::{BROKER_VARIABLE, Broker, MANAGEMENT_VARIABLE, Vhost, message};
 

@@ -45,7 +45,8 @@ impl FromStr for Endpoint {
             secure,
             tls: TlsFiles::default(),
             external: false,
-            heartbeat: 15,
+            // The broker drops a silent client after three of these, and only then can another take its place.
+            heartbeat: 7,
         };
         for option in query.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));

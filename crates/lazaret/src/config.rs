@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::ops::alerts::receiver::{Receiver, ReceiverEntry};
-use crate::{files, time};
+use crate::{files, secrets, time};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -115,7 +115,17 @@ impl Config {
             .map_err(|error| Error::input(format!("{}: {error}", path.display())))
     }
 
-    fn build(file: File, folder: &Path) -> Result<Self> {
+    fn build(mut file: File, folder: &Path) -> Result<Self> {
+        let of_brokers = file
+            .brokers
+            .values_mut()
+            .flat_map(|entry| [Some(&mut entry.url), entry.management.as_mut(), entry.prometheus.as_mut()]);
+        let of_receivers =
+            file.receivers.values_mut().flat_map(|entry| [Some(&mut entry.url), entry.token.as_mut()]);
+        let with_secrets = of_brokers.chain(of_receivers).chain([file.console.client_secret()]).flatten();
+        for text in with_secrets {
+            secrets::fill_in(text, folder)?;
+        }
         let descriptors = file.protobuf.map(|Protobuf { descriptor_set, default_type }| {
             let path = folder.join(descriptor_set);
             Descriptors::new(&files::read_bytes(&path)?, default_type.as_deref())

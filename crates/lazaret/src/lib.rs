@@ -8,6 +8,7 @@ mod files;
 mod jq;
 pub mod ops;
 mod search;
+mod secrets;
 pub mod selection;
 pub mod time;
 pub mod web;

@@ -20,6 +20,8 @@ const MAX_FRAME: u32 = 528 << 20;
 const PING: &[u8] = &[0, 0, 0, 6, KEEP_ALIVE, 0, 0, 0, 0, 1];
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(60);
+/// The broker drops a silent client within two of these, and only then can another take its place.
+const SILENCE_MILLIS: i64 = 12_000;
 const LOGIN_TRIES: u32 = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -136,7 +138,7 @@ impl Connection {
         let mut options = Builder::default();
         options.push(
             Some(b"MaxInactivityDuration"),
-            Primitive { kind: primitive::LONG, data: &30_000_i64.to_be_bytes() },
+            Primitive { kind: primitive::LONG, data: &SILENCE_MILLIS.to_be_bytes() },
         );
         options.push(
             Some(b"MaxInactivityDurationInitalDelay"),

@@ -34,7 +34,7 @@ impl Vault {
     /// False if a token has that name already.
     pub fn add_credential(&self, credential: &Credential) -> Result<bool> {
         let Credential { hash, kind, name, role, parent, created_at, expires_at } = credential;
-        self.write(|_| {
+        self.write(|| {
             self.execute("DELETE FROM credentials WHERE expires_at < ?", [now()])?;
             let statement = "INSERT INTO credentials VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
             Ok(self.execute(statement, (hash, kind, name, role, parent, created_at, expires_at))? == 1)
@@ -66,7 +66,7 @@ impl Vault {
 
     /// `digest` tells the request from any other.
     pub fn claim_request(&self, key: &str, digest: &str) -> Result<KeyState> {
-        self.write(|_| {
+        self.write(|| {
             self.execute("DELETE FROM requests WHERE at < ?", [now() - KEYS_KEPT_FOR])?;
             let known = self
                 .rows("SELECT digest, answer FROM requests WHERE key = ?", [key], |row| {

@@ -2,9 +2,9 @@
 
 use lazaret_core::Millis;
 use lazaret_core::watch::{Alert, Finding, HOUR, Key, Kind, Silence};
-use rusqlite::params;
 
-use crate::{Result, Vault};
+use crate::sql;
+use crate::{Error, Result, Vault};
 
 const KEPT_FOR: Millis = 90 * 24 * HOUR;
 const MOST_RESOLVED: i64 = 50_000;
@@ -35,22 +35,22 @@ pub struct Owed {
     pub knows_firing: bool,
 }
 
-fn kind_in(name: &str) -> rusqlite::Result<Kind> {
-    name.parse().map_err(|cause| rusqlite::Error::ToSqlConversionFailure(Box::new(cause)))
+const ALERT: &str = "broker, name, vhost, kind, queue, class, summary, next, since, fired_at";
+
+fn kind_in(name: &str) -> Result<Kind> {
+    name.parse().map_err(|_| Error::Damaged(format!("there is no alert {name}")))
 }
 
-fn read_alert(row: &rusqlite::Row<'_>) -> rusqlite::Result<StoredAlert> {
-    let key = Key {
-        kind: kind_in(&row.get::<_, String>("kind")?)?,
-        queue: row.get("queue")?,
-        class: row.get("class")?,
-    };
+/// From the columns [`ALERT`], `resolved_at` and `id`.
+fn read_alert(row: &sql::Row<'_>) -> Result<StoredAlert> {
+    let (broker, name, vhost, kind, queue, class, summary, next): (_, _, _, String, _, _, _, _) =
+        row.try_into()?;
     let finding =
-        Finding { key, since: row.get("since")?, summary: row.get("summary")?, next: row.get("next")? };
+        Finding { key: Key { kind: kind_in(&kind)?, queue, class }, since: row.get(8)?, summary, next };
     Ok(StoredAlert {
-        id: row.get("id")?,
-        on: Watched { key: row.get("broker")?, name: row.get("name")?, vhost: row.get("vhost")? },
-        alert: Alert { finding, fired_at: row.get("fired_at")?, resolved_at: row.get("resolved_at")? },
+        id: row.get(11)?,
+        on: Watched { key: broker, name, vhost },
+        alert: Alert { finding, fired_at: row.get(9)?, resolved_at: row.get(10)? },
     })
 }
 
@@ -59,12 +59,12 @@ impl Vault {
         let Finding { key: Key { kind, queue, class }, since, summary, next } = &alert.finding;
         match alert.resolved_at {
             Some(at) => self.execute(
-                "UPDATE alerts SET resolved_at = ? WHERE resolved_at IS NULL AND broker = ? AND kind = ? AND queue IS ? AND class IS ?",
+                "UPDATE alerts SET resolved_at = ? WHERE resolved_at IS NULL AND broker = ? AND kind = ? AND queue IS NOT DISTINCT FROM ? AND class IS NOT DISTINCT FROM ?",
                 (at, &on.key, kind.name(), queue, class),
             ),
             None => self.execute(
-                "INSERT INTO alerts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-                params![on.key, on.name, on.vhost, kind.name(), queue, class, summary, next, since, alert.fired_at],
+                &format!("INSERT INTO alerts ({ALERT}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"),
+                [&on.key as &dyn sql::ToSql, &on.name, &on.vhost, &kind.name(), queue, class, summary, next, since, &alert.fired_at],
             ),
         }
         .map(drop)
@@ -72,51 +72,50 @@ impl Vault {
 
     pub(crate) fn trim_alerts(&self, now: Millis) -> Result<()> {
         let removed = self.execute(
-            "DELETE FROM alerts WHERE resolved_at < max(?1,
-               coalesce((SELECT resolved_at FROM alerts ORDER BY resolved_at DESC LIMIT 1 OFFSET ?2), 0))",
+            "DELETE FROM alerts WHERE resolved_at < greatest(?1,
+               coalesce((SELECT resolved_at FROM alerts WHERE resolved_at IS NOT NULL ORDER BY resolved_at DESC LIMIT 1 OFFSET ?2), 0))",
             [now - KEPT_FOR, MOST_RESOLVED],
         )?;
         if removed > 0 {
-            self.execute("DELETE FROM deliveries WHERE alert NOT IN (SELECT id FROM alerts)", [])?;
+            self.execute("DELETE FROM deliveries WHERE alert NOT IN (SELECT id FROM alerts)", ())?;
         }
         self.execute("DELETE FROM silences WHERE until < ?", [now - NEWS_FOR]).map(drop)
     }
 
     /// Those that are firing, and those resolved since `resolved_since`, the oldest first.
     pub fn alerts(&self, resolved_since: Option<Millis>) -> Result<Vec<StoredAlert>> {
-        let query = "SELECT * FROM alerts WHERE resolved_at IS NULL
-                     UNION ALL SELECT * FROM alerts WHERE resolved_at >= ? ORDER BY id";
-        self.rows(query, [resolved_since], read_alert)
+        let query = format!("SELECT {ALERT}, resolved_at, id FROM alerts WHERE resolved_at IS NULL
+                     UNION ALL SELECT {ALERT}, resolved_at, id FROM alerts WHERE resolved_at >= ? ORDER BY id");
+        self.rows(&query, [resolved_since], read_alert)
     }
 
     /// The oldest first.
     pub fn owed(&self, receiver: &str, now: Millis) -> Result<Vec<Owed>> {
-        let query = "
-            SELECT *, is_closed IS NOT NULL AS knows FROM alerts LEFT JOIN deliveries ON alert = id AND receiver = ?1
+        let query = format!("
+            SELECT {ALERT}, resolved_at, id, is_closed IS NOT NULL FROM alerts LEFT JOIN deliveries ON alert = id AND receiver = ?1
             WHERE id IN (SELECT id FROM alerts WHERE resolved_at IS NULL UNION ALL SELECT id FROM alerts WHERE resolved_at >= ?2
-                         UNION ALL SELECT alert FROM deliveries WHERE receiver = ?1 AND NOT is_closed)
-              AND (is_closed IS NULL OR (NOT is_closed AND resolved_at IS NOT NULL)) ORDER BY id";
-        self.rows(query, (receiver, now - NEWS_FOR), |row| {
-            Ok(Owed { stored: read_alert(row)?, knows_firing: row.get("knows")? })
+                         UNION ALL SELECT alert FROM deliveries WHERE receiver = ?1 AND is_closed = 0)
+              AND (is_closed IS NULL OR (is_closed = 0 AND resolved_at IS NOT NULL)) ORDER BY id");
+        self.rows(&query, (receiver, now - NEWS_FOR), |row| {
+            Ok(Owed { stored: read_alert(row)?, knows_firing: row.get(12)? })
         })
     }
 
     /// Each alert with whether the receiver needs to hear no more of it.
     pub fn note_delivered(&self, receiver: &str, alerts: &[(i64, bool)]) -> Result<()> {
         let note = |(alert, is_closed): &(i64, bool)| {
-            self.execute("INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?)", (alert, receiver, is_closed))
+            self.execute("INSERT INTO deliveries VALUES (?1, ?2, ?3) ON CONFLICT (alert, receiver) DO UPDATE SET is_closed = ?3", (alert, receiver, is_closed))
                 .map(drop)
         };
-        self.write(|_| alerts.iter().try_for_each(note))
+        self.write(|| alerts.iter().try_for_each(note))
     }
 
     /// Gives its id.
     pub fn add_silence(&self, Silence { kind, broker, queue, until, reason }: &Silence) -> Result<i64> {
-        self.execute(
-            "INSERT INTO silences VALUES (NULL, ?, ?, ?, ?, ?)",
+        self.value(
+            "INSERT INTO silences (kind, broker, queue, until, reason) VALUES (?, ?, ?, ?, ?) RETURNING id",
             (kind.map(Kind::name), broker, queue, until, reason),
-        )?;
-        Ok(self.db.last_insert_rowid())
+        )
     }
 
     /// False if no such silence is in force.

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use lazaret_core::class::{Examined, Fingerprint};
 use lazaret_core::{LetterId, Message, Millis, Source, State, Uid, now};
-use rusqlite::blob::ZeroBlob;
-use rusqlite::{MAIN_DB, params};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::chunk::{self, CHUNK_SIZE, HEADER_SIZE};
+use crate::sql::Value;
 use crate::tallies::{Tallies, code};
 use crate::{Lease, Request, Result, Revision, Vault};
 
@@ -49,7 +48,7 @@ impl Vault {
         settled: Option<[LetterId; 2]>,
         report: &serde_json::Value,
     ) -> Result<(LetterId, Option<Request>)> {
-        self.write(|_| {
+        self.write(|| {
             let request = self.check_in(lease, report)?;
             let source = self.source_id(source)?;
             let first = self.insert(source, letters)?;
@@ -61,8 +60,8 @@ impl Vault {
             }
             if let Some(span) = letters.len().checked_sub(1) {
                 self.execute(
-                    "INSERT INTO unsettled VALUES (?1, ?1 + ?2, ?3, ?4)",
-                    (first.0, span as i64, source, lease.job),
+                    "INSERT INTO unsettled VALUES (?, ?, ?, ?)",
+                    (first.0, first.0 + span as i64, source, lease.job),
                 )?;
             }
             Ok((first, request))
@@ -71,7 +70,7 @@ impl Vault {
 
     /// Stores the letters that the vault does not hold yet, and gives their number.
     pub fn import(&self, source: &Source, letters: Vec<NewLetter>) -> Result<u64> {
-        self.write(|_| {
+        self.write(|| {
             let (mut new, mut seen) = (Vec::new(), foldhash::HashSet::default());
             for letter in letters {
                 let uid = letter.imported.as_ref().map(|imported| imported.uid);
@@ -87,9 +86,23 @@ impl Vault {
     }
 
     pub(crate) fn source_id(&self, Source { broker, address, vhost, queue }: &Source) -> Result<i64> {
-        let statement = "INSERT INTO sources (broker, address, vhost, queue) VALUES (?, ?, ?, ?)
-                         ON CONFLICT DO UPDATE SET id = id RETURNING id";
-        Ok(self.db.prepare_cached(statement)?.query_row([broker, address, vhost, queue], |row| row.get(0))?)
+        let key = [broker, address, vhost, queue];
+        let known = self
+            .rows(
+                "SELECT id FROM sources WHERE broker = ? AND address = ? AND vhost = ? AND queue = ?",
+                key,
+                |row| row.get(0),
+            )?
+            .pop();
+        known.map_or_else(
+            || {
+                self.value(
+                    "INSERT INTO sources (broker, address, vhost, queue) VALUES (?, ?, ?, ?) RETURNING id",
+                    key,
+                )
+            },
+            Ok,
+        )
     }
 
     pub(crate) fn fingerprint_id(&self, source: i64, fingerprint: &Fingerprint) -> Result<i64> {
@@ -99,11 +112,10 @@ impl Vault {
             return Ok(known);
         }
         let cause = &fingerprint.cause;
-        self.execute(
-            "INSERT INTO fingerprints (source, digest, origin, reason) VALUES (?, ?, ?, ?)",
+        let id = self.value(
+            "INSERT INTO fingerprints (source, digest, origin, reason) VALUES (?, ?, ?, ?) RETURNING id",
             (source, digest, &cause.origin, &cause.reason),
         )?;
-        let id = self.db.last_insert_rowid();
         self.execute(
             "INSERT INTO fingerprint_texts VALUES (?, ?)",
             (id, serde_json::to_string(fingerprint)?),
@@ -116,10 +128,7 @@ impl Vault {
         let (nonce, captured_at) = (fastrand::u64(..), now());
         let mut fingerprints: HashMap<*const Fingerprint, i64> = HashMap::default();
         let mut tallies = Tallies::default();
-        let mut insert = self.db.prepare_cached(
-            "INSERT INTO letters (id, fingerprint, state, chunk, start, size, nonce, captured_at, died_at, message_key, imported_as)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        )?;
+        let mut rows: Vec<[Value; 14]> = Vec::with_capacity(letters.len());
         let (mut chunk_from, mut filled) = (0, 0);
         for (index, letter) in letters.iter().enumerate() {
             let (id, chunk) = (LetterId(first + index as i64), first + chunk_from as i64);
@@ -135,51 +144,49 @@ impl Vault {
             let captured_at = imported.map_or(captured_at, |imported| imported.captured_at);
             let died_at = letter.examined.died_at.unwrap_or(captured_at);
             let size = HEADER_SIZE + letter.message.size();
-            insert.execute(params![
-                id.0,
-                fingerprint,
-                code(state),
-                chunk,
-                filled as i64,
-                size as i64,
-                imported.map_or(nonce, |imported| imported.uid.nonce) as i64,
-                captured_at,
-                died_at,
-                letter.message.view().message_id().map(|id| message_key(&id)),
-                imported.map(|imported| imported.uid.first_id.0),
-            ])?;
+            rows.push([
+                id.0.into(),
+                fingerprint.into(),
+                code(state).into(),
+                chunk.into(),
+                (filled as i64).into(),
+                (size as i64).into(),
+                (imported.map_or(nonce, |imported| imported.uid.nonce) as i64).into(),
+                captured_at.into(),
+                died_at.into(),
+                letter.message.view().message_id().map(|id| message_key(&id)).into(),
+                imported.map(|imported| imported.uid.first_id.0).into(),
+                imported.map_or(0, |imported| imported.revision).into(),
+                Value::Null,
+                imported.and_then(|imported| imported.archived_from).map(code).into(),
+            ]);
             tallies.add(fingerprint, state, id, died_at);
-            self.link(id, letter)?;
             filled += size;
             let next_size = letters.get(index + 1).map_or(CHUNK_SIZE, |next| next.message.size());
             if filled + next_size > CHUNK_SIZE {
-                self.write_chunk(chunk, &letters[chunk_from..=index], filled)?;
+                self.write_chunk(chunk, &letters[chunk_from..=index])?;
                 (chunk_from, filled) = (index + 1, 0);
             }
         }
+        if !rows.is_empty() {
+            self.db.insert_rows("letters", 14, rows.as_flattened())?;
+        }
+        (first..).zip(letters).try_for_each(|(id, letter)| self.link(LetterId(id), letter))?;
         tallies.save(self)?;
         self.raise_counter("letters", letters.len())?;
         self.raise_counter("changes", letters.len())?;
         Ok(LetterId(first))
     }
 
-    /// Writes into the row's pages directly, so that a large body is never copied whole.
-    fn write_chunk(&self, chunk: i64, letters: &[NewLetter], size: usize) -> Result<()> {
-        let too_large = |_| rusqlite::Error::IntegralValueOutOfRange(1, size as i64);
-        self.execute(
-            "INSERT INTO chunks VALUES (?, ?)",
-            (chunk, ZeroBlob(size.try_into().map_err(too_large)?)),
-        )?;
-        let mut blob = self.db.blob_open(MAIN_DB, c"chunks", c"records", chunk, false)?;
-        let mut at = 0;
-        for (id, letter) in (chunk..).zip(letters) {
-            let header = chunk::header(LetterId(id), &letter.message, letter.examined.is_encoded);
-            for part in [&header[..]].into_iter().chain(chunk::parts(&letter.message).map(|part| &part[..])) {
-                blob.write_at(part, at)?;
-                at += part.len();
-            }
-        }
-        Ok(blob.close()?)
+    fn write_chunk(&self, chunk: i64, letters: &[NewLetter]) -> Result<()> {
+        let header = |(id, letter): (i64, &NewLetter)| {
+            chunk::header(LetterId(id), &letter.message, letter.examined.is_encoded)
+        };
+        let headers: Vec<_> = (chunk..).zip(letters).map(header).collect();
+        let parts = headers.iter().zip(letters).flat_map(|(header, letter)| {
+            [&header[..]].into_iter().chain(chunk::parts(&letter.message).map(|part| &part[..]))
+        });
+        self.db.write_chunk(chunk, &parts.collect::<Vec<_>>())
     }
 
     /// Records what ties a new letter to others, and what it brings from another vault.
@@ -188,10 +195,6 @@ impl Vault {
         if let Some(imported) = &letter.imported {
             twin = imported.twin.map(|uid| self.find_uid(uid)).transpose()?.flatten();
             imported.revisions.iter().try_for_each(|revision| self.insert_revision(id, revision))?;
-            if imported.revision > 0 || imported.archived_from.is_some() {
-                let change = (id.0, imported.revision, imported.archived_from.map(code));
-                self.execute("UPDATE letters SET revision = ?2, archived_from = ?3 WHERE id = ?1", change)?;
-            }
         }
         if let Some(twin) = twin {
             self.execute("INSERT INTO twins VALUES (?, ?)", (id.0, twin.0))?;
@@ -199,7 +202,7 @@ impl Vault {
         if let Some(life) = letter.examined.earlier_life
             && let Some(earlier) = self.find_uid(life.uid)?
         {
-            let statement = "INSERT INTO lives SELECT ?1, id, ?3, job FROM letters WHERE id = ?2";
+            let statement = "INSERT INTO lives SELECT CAST(?1 AS BIGINT), id, CAST(?3 AS BIGINT), job FROM letters WHERE id = ?2";
             self.execute(statement, (id.0, earlier.0, life.restored))?;
         }
         Ok(())

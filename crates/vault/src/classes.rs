@@ -74,7 +74,14 @@ fn keep_ids(classes: &mut [Class], before: &HashMap<i64, (String, u64)>) {
 impl Vault {
     /// Does nothing if they are up to date.
     pub fn form_classes(&self) -> Result<()> {
-        let is_current = || Ok::<_, crate::Error>(self.counter("classified")? == self.counter("changes")?);
+        let is_current = || {
+            let (classified, kinds) = (self.counter("classified")?, &mut *self.kinds.borrow_mut());
+            // Another process may have formed them.
+            if std::mem::replace(&mut kinds.0, classified) != classified {
+                kinds.1.clear();
+            }
+            Ok::<_, crate::Error>(classified == self.counter("changes")?)
+        };
         let may_lag = || {
             Ok::<_, crate::Error>(
                 (0..LAG).contains(&(now() - self.counter("classified_at")?))
@@ -84,17 +91,19 @@ impl Vault {
         if is_current()? || (self.is_patient && may_lag()?) {
             return Ok(());
         }
-        self.kinds.borrow_mut().clear();
-        self.write(|_| {
+        self.write(|| {
             if is_current()? {
                 return Ok(());
             }
-            self.db.execute_batch(
-                "DELETE FROM classes;
-                 DELETE FROM fingerprints WHERE NOT EXISTS (SELECT 1 FROM tallies WHERE fingerprint = id);
-                 DELETE FROM fingerprint_texts WHERE fingerprint NOT IN (SELECT id FROM fingerprints);",
-            )?;
-            for origin in self.rows("SELECT DISTINCT origin FROM fingerprints", [], |row| row.get(0))? {
+            self.kinds.borrow_mut().1.clear();
+            for statement in [
+                "DELETE FROM classes",
+                "DELETE FROM fingerprints WHERE NOT EXISTS (SELECT 1 FROM tallies WHERE fingerprint = id)",
+                "DELETE FROM fingerprint_texts WHERE NOT EXISTS (SELECT 1 FROM fingerprints WHERE id = fingerprint)",
+            ] {
+                self.execute(statement, ())?;
+            }
+            for origin in self.rows("SELECT DISTINCT origin FROM fingerprints", (), |row| row.get(0))? {
                 self.form_origin(origin)?;
             }
             self.set_counter("classified_through", self.counter("letters")?)?;
@@ -105,22 +114,21 @@ impl Vault {
 
     fn form_origin(&self, origin: Option<String>) -> Result<()> {
         let query =
-            "SELECT id, class, json, (SELECT sum(letters) FROM tallies WHERE tallies.fingerprint = id)
-                     FROM fingerprints JOIN fingerprint_texts ON fingerprint = id WHERE origin IS ?";
+            "SELECT id, class, json, (SELECT CAST(sum(letters) AS BIGINT) FROM tallies WHERE tallies.fingerprint = id)
+                     FROM fingerprints JOIN fingerprint_texts ON fingerprint = id WHERE origin IS NOT DISTINCT FROM ? ORDER BY id";
         let (mut former, mut before) = (Former::default(), HashMap::default());
-        let mut statement = self.db.prepare_cached(query)?;
-        let mut rows = statement.query([&origin])?;
-        while let Some(row) = rows.next()? {
-            let (id, letters) = (row.get(0)?, row.get::<_, i64>(3)? as u64);
-            former.add(id, serde_json::from_str(&row.get::<_, String>(2)?)?, letters);
-            before.extend(row.get::<_, Option<String>>(1)?.map(|class| (id, (class, letters))));
-        }
+        self.rows(query, [&origin], |row| {
+            let (id, letters) = (row.get(0)?, row.get::<i64>(3)? as u64);
+            former.add(id, serde_json::from_str(&row.get::<String>(2)?)?, letters);
+            before.extend(row.get::<Option<String>>(1)?.map(|class| (id, (class, letters))));
+            Ok(())
+        })?;
         let mut classes = former.finish();
         keep_ids(&mut classes, &before);
         for class in classes {
             let description = serde_json::to_string(&class.description)?;
             self.execute(
-                "INSERT OR REPLACE INTO classes VALUES (?, ?, ?)",
+                "INSERT INTO classes VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET reason = ?2, description = ?3",
                 (&class.id, &class.description.cause.reason, description),
             )?;
             for member in class
@@ -156,7 +164,7 @@ impl Vault {
     fn classes_where(&self, condition: &str, parameter: &str) -> Result<Vec<StoredClass>> {
         self.form_classes()?;
         let query = format!(
-            "SELECT id, description, text FROM classes LEFT JOIN notes ON class = id WHERE {condition}"
+            "SELECT id, description, text FROM classes LEFT JOIN notes ON class = id WHERE {condition} ORDER BY id"
         );
         let found =
             self.rows(&query, [parameter], |row| <(String, String, Option<String>)>::try_from(row))?;
@@ -170,7 +178,10 @@ impl Vault {
     pub fn set_note(&self, class: &str, text: &str) -> Result<()> {
         match text {
             "" => self.execute("DELETE FROM notes WHERE class = ?", [class]),
-            _ => self.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", [class, text]),
+            _ => self.execute(
+                "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT (class) DO UPDATE SET text = ?2",
+                [class, text],
+            ),
         }
         .map(drop)
     }
@@ -192,7 +203,7 @@ impl Vault {
             let runs = if share == tally.letters { 1 } else { share.min(8) };
             for run in 0..runs {
                 let from = tally.ids[0] + (tally.ids[1] - tally.ids[0]) * run / runs;
-                let query = "SELECT id FROM letters INDEXED BY letters_by_fingerprint WHERE fingerprint = ? AND id >= ? AND state = ? LIMIT ?";
+                let query = "SELECT id FROM letters INDEXED BY letters_by_fingerprint WHERE fingerprint = ? AND id >= ? AND state = ? ORDER BY id LIMIT ?";
                 let length = share * (run + 1) / runs - share * run / runs;
                 ids.extend(self.letter_ids(
                     query,
@@ -204,7 +215,7 @@ impl Vault {
     }
 
     pub fn set_fingerprints(&self, letters: &[(LetterId, Arc<Fingerprint>)]) -> Result<()> {
-        self.write(|_| {
+        self.write(|| {
             let mut tallies = Tallies::default();
             for (id, fingerprint) in letters {
                 let query = "SELECT fingerprint, source, state, died_at, digest = ?2

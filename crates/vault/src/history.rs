@@ -21,10 +21,8 @@ const UNFINISHED: &str = "started, no end recorded";
 impl Vault {
     /// Call it before the change, so that a crash leaves a trace. Gives the entry's id.
     pub fn begin_entry(&self, actor: &str, action: &str, detail: &str, job: Option<JobId>) -> Result<i64> {
-        let statement =
-            "INSERT INTO history (at, actor, action, detail, outcome, job) VALUES (?, ?, ?, ?, ?, ?)";
-        self.execute(statement, (now(), actor, action, detail, UNFINISHED, job))?;
-        Ok(self.db.last_insert_rowid())
+        let statement = "INSERT INTO history (at, actor, action, detail, outcome, job) VALUES (?, ?, ?, ?, ?, ?) RETURNING id";
+        self.value(statement, (now(), actor, action, detail, UNFINISHED, job))
     }
 
     pub fn end_entry(&self, entry: i64, outcome: &str) -> Result<()> {

@@ -1,4 +1,4 @@
-//! The store of letters, jobs and history: one SQLite file that several processes can use at once.
+//! The store of letters, jobs and history: a SQLite file or a PostgreSQL database, which several processes can use at once.
 //!
 //! Each method is a whole operation, and is on disk when it returns.
 
@@ -7,6 +7,7 @@ mod alerts;
 mod append;
 mod chunk;
 mod classes;
+mod copy;
 mod error;
 mod history;
 mod jobs;
@@ -16,6 +17,7 @@ mod read;
 mod revisions;
 mod select;
 mod signals;
+mod sql;
 mod states;
 mod tallies;
 mod upkeep;
@@ -26,12 +28,12 @@ pub use append::{Imported, NewLetter};
 pub use classes::{ClassCount, Sampler, StoredClass};
 pub use error::Error;
 pub use history::Entry;
-pub use jobs::{Job, JobId, JobState, Lease, Request};
+pub use jobs::{Claim, Job, JobId, JobState, Lease, Request};
 pub use lineage::Lineage;
 pub use open::Vault;
 pub use revisions::Revision;
 pub use select::{Filter, Kind, Row, Scan};
-pub use signals::{Claim, Observations, Sighting};
+pub use signals::{Observations, Sighting};
 pub use states::{Progress, Turn};
 pub use upkeep::Reconciliation;
 

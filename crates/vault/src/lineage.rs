@@ -32,7 +32,7 @@ impl Vault {
         let own = self.rows(
             "SELECT job, archived_from, archived_from IS NOT NULL FROM letters WHERE id = ?",
             [id.0],
-            |row| Ok((row.get(0)?, row.get::<_, bool>(2)?.then(|| state_at(row, 1)).transpose()?)),
+            |row| Ok((row.get(0)?, row.get::<bool>(2)?.then(|| state_at(row, 1)).transpose()?)),
         );
         let (job, archived_from) = own?.pop().unwrap_or_default();
         Ok(Lineage {
@@ -46,7 +46,7 @@ impl Vault {
 
     /// Letters that `job` replayed and that have died again, each with its new life, in order of arrival.
     pub fn second_deaths(&self, job: JobId, after: LetterId) -> Result<Vec<(LetterId, LetterId)>> {
-        let query = "SELECT earlier, letter FROM lives WHERE job = ? AND letter > ? AND NOT restored
+        let query = "SELECT earlier, letter FROM lives WHERE job = ? AND letter > ? AND restored = 0
                      AND letter NOT IN (SELECT letter FROM twins) ORDER BY letter";
         self.rows(query, (job, after.0), |row| Ok((LetterId(row.get(0)?), LetterId(row.get(1)?))))
     }
@@ -76,8 +76,8 @@ impl Vault {
 
     /// The most messages that a peek of `source` has held, this one included.
     pub fn note_peek(&self, source: &Source, messages: u32) -> Result<u32> {
-        self.write(|_| {
-            let statement = "UPDATE sources SET deepest_peek = max(deepest_peek, ?2) WHERE id = ?1 RETURNING deepest_peek";
+        self.write(|| {
+            let statement = "UPDATE sources SET deepest_peek = greatest(deepest_peek, ?2) WHERE id = ?1 RETURNING deepest_peek";
             Ok(self.rows(statement, (self.source_id(source)?, messages), |row| row.get(0))?.pop().unwrap_or(messages))
         })
     }

@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use lazaret_core::{Letter, LetterId, Message, Uid};
-use rusqlite::MAIN_DB;
 
 use crate::chunk::{self, Record};
 use crate::open::id_array;
+use crate::sql;
 use crate::tallies::state_at;
-use crate::{Result, Vault};
+use crate::{Kind, Result, Vault};
 
 /// Where a letter's record lies.
 struct Place {
+    fingerprint: i64,
     chunk: i64,
     range: Range<usize>,
 }
@@ -20,7 +21,7 @@ struct Place {
 impl Vault {
     /// Those of `ids` that exist, in order of id and at their present revision. The caller bounds the bytes.
     pub fn load(&self, ids: &[LetterId]) -> Result<Vec<Letter>> {
-        self.read(|_| {
+        self.read(|| {
             let mut letters = self.load_as_delivered(ids)?;
             for letter in letters.iter_mut().filter(|letter| letter.revision > 0) {
                 if let Some(revision) = self.revisions_where(letter.id, Some(letter.revision))?.pop() {
@@ -36,27 +37,29 @@ impl Vault {
         const COLUMNS: &str =
             "SELECT id, fingerprint, state, chunk, start, size, nonce, captured_at, died_at,
                                coalesce(imported_as, id), revision FROM letters";
-        let read = |row: &rusqlite::Row<'_>| {
-            let kind = self.kind(row.get(1)?)?;
-            let (start, size) = (row.get::<_, u32>(4)? as usize, row.get::<_, u32>(5)? as usize);
+        let blank = Kind::default();
+        let read = |row: &sql::Row<'_>| {
+            let (start, size) = (row.get::<u32>(4)? as usize, row.get::<u32>(5)? as usize);
             let letter = Letter {
                 id: LetterId(row.get(0)?),
-                uid: Uid { nonce: row.get::<_, i64>(6)? as u64, first_id: LetterId(row.get(9)?) },
+                uid: Uid { nonce: row.get::<i64>(6)? as u64, first_id: LetterId(row.get(9)?) },
                 state: state_at(row, 2)?,
-                class: kind.class.clone(),
-                source: kind.source.clone(),
-                origin: kind.origin.clone(),
-                reason: kind.reason.clone(),
+                class: blank.class.clone(),
+                source: blank.source.clone(),
+                origin: None,
+                reason: blank.reason.clone(),
                 captured_at: row.get(7)?,
                 died_at: row.get(8)?,
                 revision: row.get(10)?,
                 message: Message::default(),
             };
-            Ok((letter, Place { chunk: row.get(3)?, range: start..start + size }))
+            Ok((letter, Place { fingerprint: row.get(1)?, chunk: row.get(3)?, range: start..start + size }))
         };
-        self.read(|_| {
+        self.read(|| {
             let mut found = match unbroken_run(ids) {
-                Some(run) => self.rows(&format!("{COLUMNS} WHERE id BETWEEN ? AND ?"), run, read)?,
+                Some(run) => {
+                    self.rows(&format!("{COLUMNS} WHERE id BETWEEN ? AND ? ORDER BY id"), run, read)?
+                }
                 None => self.rows(
                     &format!("{COLUMNS} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"),
                     [id_array(ids)],
@@ -67,32 +70,22 @@ impl Vault {
             let is_near = |(_, a): &(Letter, Place), (_, b): &(Letter, Place)| {
                 a.chunk == b.chunk && b.range.start.saturating_sub(a.range.end) <= 2 * b.range.len()
             };
-            let mut blob = None;
             for neighbours in found.chunk_by_mut(is_near) {
                 let [(_, first), ..] = neighbours else { continue };
                 let (chunk, start) = (first.chunk, first.range.start);
                 let end = neighbours.last().map_or(start, |(_, last)| last.range.end);
-                let (_, open) = match blob.take().filter(|(open, _)| *open == chunk) {
-                    Some(same) => blob.insert(same),
-                    None => {
-                        blob.insert((chunk, self.db.blob_open(MAIN_DB, c"chunks", c"records", chunk, true)?))
-                    }
-                };
-                let mut bytes = vec![0; end.saturating_sub(start)];
-                open.read_at_exact(&mut bytes, start)?;
+                let mut bytes = Vec::new();
+                self.db.read_chunk(chunk, Some(start..end), &mut bytes)?;
                 let bytes = Bytes::from(bytes);
                 for (letter, place) in neighbours {
+                    let kind = self.kind(place.fingerprint)?;
+                    (letter.class, letter.source) = (kind.class.clone(), kind.source.clone());
+                    (letter.origin, letter.reason) = (kind.origin.clone(), kind.reason.clone());
                     letter.message = Record::at(&bytes, place.range.start - start)?.message(&bytes)?;
                 }
             }
             Ok(found.into_iter().map(|(letter, _)| letter).collect())
         })
-    }
-
-    pub(crate) fn read_chunk(&self, chunk: i64, into: &mut Vec<u8>) -> Result<()> {
-        let blob = self.db.blob_open(MAIN_DB, c"chunks", c"records", chunk, true)?;
-        into.resize(blob.len(), 0);
-        Ok(blob.read_at_exact(into, 0)?)
     }
 
     /// The letters after `after` and up to `last` that may hold what `find` looks for: those in whose
@@ -104,12 +97,12 @@ impl Vault {
         last: LetterId,
         find: &dyn Fn(&[u8], usize) -> Option<usize>,
     ) -> Result<Vec<LetterId>> {
-        self.read(|_| {
-            let query = "SELECT id FROM chunks WHERE id <= ?2 AND id >= coalesce((SELECT max(id) FROM chunks WHERE id <= ?1 + 1), 0)";
+        self.read(|| {
+            let query = "SELECT id FROM chunks WHERE id <= ?2 AND id >= coalesce((SELECT max(id) FROM chunks WHERE id <= ?1), 0) ORDER BY id";
             let mut candidates = self.letter_ids("SELECT DISTINCT letter FROM revisions WHERE letter > ? AND letter <= ?", [after.0, last.0])?;
             let mut bytes = Vec::new();
-            for LetterId(chunk) in self.letter_ids(query, [after.0, last.0])? {
-                self.read_chunk(chunk, &mut bytes)?;
+            for LetterId(chunk) in self.letter_ids(query, [after.0 + 1, last.0])? {
+                self.db.read_chunk(chunk, None, &mut bytes)?;
                 let mut hit = find(&bytes, 0);
                 for record in chunk::records(&bytes) {
                     let record = record?;

@@ -24,7 +24,7 @@ impl Vault {
         let query = "SELECT number, made_at, properties, body FROM revisions
                      WHERE letter = ?1 AND number = coalesce(?2, number) ORDER BY number";
         self.rows(query, (id.0, number), |row| {
-            let bytes = |column| row.get::<_, Vec<u8>>(column).map(Bytes::from);
+            let bytes = |column| row.get::<Vec<u8>>(column).map(Bytes::from);
             Ok(Revision { number: row.get(0)?, made_at: row.get(1)?, properties: bytes(2)?, body: bytes(3)? })
         })
     }
@@ -41,11 +41,11 @@ impl Vault {
     /// Makes each letter's `message` its next revision, or with `revert` goes back to what was delivered.
     /// A letter that has been sent or edited since it was loaded is left alone. Gives how many changed.
     pub fn revise(&self, letters: &[Letter], revert: bool) -> Result<u64> {
-        self.write(|_| {
+        self.write(|| {
             let mut changed = 0;
             for letter in letters {
                 let statement = "UPDATE letters SET
-                                   revision = iif(?4, 0, (SELECT coalesce(max(number), 0) + 1 FROM revisions WHERE letter = ?1))
+                                   revision = CASE WHEN ?4 THEN 0 ELSE (SELECT coalesce(max(number), 0) + 1 FROM revisions WHERE letter = ?1) END
                                  WHERE id = ?1 AND revision = ?2 AND state = ?3 RETURNING revision";
                 let parameters = (letter.id.0, letter.revision, code(State::Captured), revert);
                 let Some(number) = self.rows(statement, parameters, |row| row.get(0))?.pop() else { continue };

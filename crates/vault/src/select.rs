@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use lazaret_core::{LetterId, Millis, Source, State};
-use rusqlite::params;
 use serde_json::json;
 
 use crate::append::message_key;
 use crate::open::{array, id_array};
+use crate::sql;
 use crate::tallies::{code, state_at};
-use crate::{Result, Vault};
+use crate::{Error, Result, Vault};
 
 /// Each list admits any of its entries, and everything if it is empty.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +31,7 @@ pub struct Filter {
 }
 
 /// What the letters of one fingerprint share.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Kind {
     fingerprint: i64,
     pub class: Arc<str>,
@@ -91,17 +91,42 @@ impl Scan {
     }
 }
 
+/// A row of [`ROW`].
+struct Bare {
+    id: LetterId,
+    fingerprint: i64,
+    state: State,
+    died_at: Millis,
+    size: u32,
+    revision: u32,
+}
+
+impl Bare {
+    fn read(row: &sql::Row<'_>) -> Result<Self> {
+        Ok(Self {
+            id: LetterId(row.get(0)?),
+            fingerprint: row.get(1)?,
+            state: state_at(row, 2)?,
+            died_at: row.get(3)?,
+            size: row.get(4)?,
+            revision: row.get(5)?,
+        })
+    }
+}
+
+const FEWEST_READ: usize = 256;
 const ROW: &str = "SELECT id, fingerprint, state, died_at, size, revision FROM letters";
-const WANTED: &str = "(1 << state) & ?1 AND died_at >= ?2 AND died_at < ?3 AND id > ?4 AND id <= ?5";
+const WANTED: &str =
+    "((1 << CAST(state AS INTEGER)) & ?1) <> 0 AND died_at >= ?2 AND died_at < ?3 AND id > ?4 AND id <= ?5";
 
 impl Vault {
-    pub(crate) fn kind(&self, fingerprint: i64) -> rusqlite::Result<Arc<Kind>> {
-        if let Some(known) = self.kinds.borrow().get(&fingerprint) {
+    pub(crate) fn kind(&self, fingerprint: i64) -> Result<Arc<Kind>> {
+        if let Some(known) = self.kinds.borrow().1.get(&fingerprint) {
             return Ok(known.clone());
         }
         let query = "SELECT coalesce(class, ''), origin, reason, broker, address, vhost, queue
                      FROM fingerprints JOIN sources ON sources.id = source WHERE fingerprints.id = ?";
-        let kind = self.db.prepare_cached(query)?.query_row([fingerprint], |row| {
+        let kind = self.rows(query, [fingerprint], |row| {
             let source =
                 Source { broker: row.get(3)?, address: row.get(4)?, vhost: row.get(5)?, queue: row.get(6)? };
             Ok(Arc::new(Kind {
@@ -112,7 +137,9 @@ impl Vault {
                 source: source.into(),
             }))
         })?;
-        let mut kinds = self.kinds.borrow_mut();
+        let kind =
+            kind.into_iter().next().ok_or_else(|| Error::Damaged("a letter has no fingerprint".into()))?;
+        let kinds = &mut self.kinds.borrow_mut().1;
         if kinds.len() >= 1 << 16 {
             kinds.clear();
         }
@@ -124,14 +151,15 @@ impl Vault {
         let query = "
             SELECT fingerprint, class, state, letters, first_id, last_id, first_death, last_death
             FROM tallies JOIN fingerprints ON fingerprints.id = fingerprint JOIN sources ON sources.id = source
-            WHERE class IS NOT NULL AND (1 << state) & ?5 AND last_death >= ?6 AND first_death < ?7
-              AND (?1 = '[]' OR class IN (SELECT value FROM json_each(?1)))
-              AND (?2 = '[]' OR coalesce(origin, 'unknown') IN (SELECT value FROM json_each(?2)))
-              AND (?3 = '[]' OR queue IN (SELECT value FROM json_each(?3)))
-              AND (?4 = '[]' OR reason IN (SELECT value FROM json_each(?4)))";
+            WHERE class IS NOT NULL AND ((1 << CAST(state AS INTEGER)) & ?5) <> 0 AND last_death >= ?6 AND first_death < ?7
+              AND (class IN (SELECT value FROM json_each(?1)) OR ?1 IS NULL)
+              AND (coalesce(origin, 'unknown') IN (SELECT value FROM json_each(?2)) OR ?2 IS NULL)
+              AND (queue IN (SELECT value FROM json_each(?3)) OR ?3 IS NULL)
+              AND (reason IN (SELECT value FROM json_each(?4)) OR ?4 IS NULL)
+            ORDER BY fingerprint, state";
         let [classes, origins, queues, reasons] =
             [&filter.classes, &filter.origins, &filter.queues, &filter.reasons]
-                .map(|list| json!(list).to_string());
+                .map(|list| (!list.is_empty()).then(|| json!(list).to_string()));
         let [since, until] = filter.deaths();
         self.rows(query, (classes, origins, queues, reasons, filter.state_bits(), since, until), |row| {
             Ok(Tally {
@@ -164,68 +192,51 @@ impl Vault {
 
     /// Up to `most` further matches. Empty only at the end.
     pub fn next_rows(&self, scan: &mut Scan, most: usize) -> Result<Vec<Row>> {
-        let rows = if scan.is_sparse() {
-            let query = format!(
-                "{ROW} INDEXED BY letters_by_fingerprint WHERE {WANTED} AND fingerprint IN (SELECT value FROM json_each(?6)) ORDER BY id LIMIT {most}"
+        let mut found = Vec::new();
+        while found.len() < most && scan.after < scan.last {
+            let (is_sparse, wanted) = (scan.is_sparse(), most - found.len());
+            let query = match is_sparse {
+                // `id + 0` keeps the planner from walking all letters in their order.
+                true => format!(
+                    "{ROW} INDEXED BY letters_by_fingerprint WHERE {WANTED} AND fingerprint IN (SELECT value FROM json_each(?7)) ORDER BY id + 0 LIMIT ?6"
+                ),
+                false => format!("{ROW} NOT INDEXED WHERE {WANTED} ORDER BY id LIMIT ?6"),
+            };
+            let (list, limit) = (
+                is_sparse.then(|| array(scan.fingerprints.iter().copied())),
+                if is_sparse { wanted } else { wanted.max(FEWEST_READ) },
             );
-            self.matching_rows(scan, &query, Some(array(scan.fingerprints.iter().copied())), most)?
-        } else {
-            self.matching_rows(
-                scan,
-                &format!("{ROW} NOT INDEXED WHERE {WANTED} AND ?6 IS NULL ORDER BY id"),
-                None,
-                most,
-            )?
-        };
-        scan.after = rows.last().filter(|_| rows.len() == most).map_or(scan.last, |row| row.id);
-        Ok(rows)
+            let parameters =
+                (scan.states, scan.deaths[0], scan.deaths[1], scan.after.0, scan.last.0, limit as i64, list);
+            let read = self.rows(&query, parameters, Bare::read)?;
+            let passed = read.last().filter(|_| read.len() == limit).map_or(scan.last, |last| last.id);
+            found.extend(
+                read.into_iter().filter(|bare| scan.fingerprints.contains(&bare.fingerprint)).take(wanted),
+            );
+            scan.after = found.last().filter(|_| found.len() == most).map_or(passed, |last| last.id);
+        }
+        self.with_kinds(found)
     }
 
     /// Those of `ids` that exist, in order.
     pub fn rows_of(&self, ids: &[LetterId]) -> Result<Vec<Row>> {
-        self.rows(
+        self.with_kinds(self.rows(
             &format!("{ROW} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"),
             [id_array(ids)],
-            |row| self.read_row(row),
-        )
+            Bare::read,
+        )?)
     }
 
-    fn read_row(&self, row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
-        let (id, kind) = (LetterId(row.get(0)?), self.kind(row.get(1)?)?);
-        Ok(Row {
-            id,
-            state: state_at(row, 2)?,
-            died_at: row.get(3)?,
-            size: row.get(4)?,
-            revision: row.get(5)?,
-            kind,
-        })
-    }
-
-    fn matching_rows(&self, scan: &Scan, query: &str, list: Option<String>, most: usize) -> Result<Vec<Row>> {
-        let mut statement = self.db.prepare_cached(query)?;
-        let mut found = statement.query(params![
-            scan.states,
-            scan.deaths[0],
-            scan.deaths[1],
-            scan.after.0,
-            scan.last.0,
-            list
-        ])?;
-        let mut rows = Vec::new();
-        while rows.len() < most
-            && let Some(row) = found.next()?
-        {
-            if scan.fingerprints.contains(&row.get(1)?) {
-                rows.push(self.read_row(row)?);
-            }
-        }
-        Ok(rows)
+    fn with_kinds(&self, rows: Vec<Bare>) -> Result<Vec<Row>> {
+        let row = |Bare { id, fingerprint, state, died_at, size, revision }| {
+            Ok(Row { id, state, died_at, size, revision, kind: self.kind(fingerprint)? })
+        };
+        rows.into_iter().map(row).collect()
     }
 
     /// Letters whose message id has the same hash, so check each.
     pub fn find_message_id(&self, message_id: &str) -> Result<Vec<LetterId>> {
-        let query = "SELECT id FROM letters INDEXED BY letters_by_message WHERE id >> 14 IN (SELECT value FROM json_each(?)) AND message_key = ?";
+        let query = "SELECT id FROM letters INDEXED BY letters_by_message WHERE (id >> 14) IN (SELECT value FROM json_each(?)) AND message_key = ?";
         self.letter_ids(query, (array(0..=self.counter("letters")? >> 14), message_key(message_id)))
     }
 }

@@ -1,25 +1,20 @@
 //! What watching leaves behind: a history of bounded size, and what was learned of each queue.
 
 use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use lazaret_core::watch::{Alert, BrokerSignals, HOUR, Habits, PeekedBudget, Period};
 use lazaret_core::{Millis, Source};
-use rusqlite::params;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::open::file_error;
+use crate::sql::ToSql;
 use crate::{Filter, Result, Vault, Watched};
 
 /// Of all brokers and queues together.
 const MOST_PERIODS: i64 = 1_500_000;
 const KEPT_FOR: Millis = 7 * 24 * HOUR;
+const PERIOD: &str = "began, length, enqueued, completed, redelivered, dead_lettered, expired, departures, depth, in_flight, prefetch, consumers, oldest_seconds";
 const ON_BROKER: &str = "vhost = ?1 AND (sources.broker = ?2 OR address = ?3)";
-
-/// The right to do one thing alone, for as long as this is held and its process lives.
-pub struct Claim(#[expect(dead_code, reason = "it is held for its lock")] File);
 
 /// All that one reading adds.
 #[derive(Default)]
@@ -43,19 +38,9 @@ pub struct Sighting {
 }
 
 impl Vault {
-    /// `None` while another has it.
-    pub fn claim(&self, task: &str) -> Result<Option<Claim>> {
-        let (file, path) = self.lock_file(&format!("task-{:016x}", xxh3_64(task.as_bytes())))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Claim(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(cause)) => Err(file_error(&path)(cause)),
-        }
-    }
-
     pub fn record_observations(&self, watched: &Watched, new: &Observations) -> Result<()> {
         let broker = &watched.key;
-        self.write(|_| {
+        self.write(|| {
             new.alerts.iter().try_for_each(|alert| self.record_alert(watched, alert))?;
             new.periods.iter().try_for_each(|(queue, period)| self.record_period(broker, queue, period))?;
             if new.has_all_habits {
@@ -63,13 +48,13 @@ impl Vault {
             }
             for (queue, habits) in &new.habits {
                 self.execute(
-                    "INSERT OR REPLACE INTO habits VALUES (?, ?, ?)",
+                    "INSERT INTO habits VALUES (?1, ?2, ?3) ON CONFLICT (broker, queue) DO UPDATE SET json = ?3",
                     (broker, queue, serde_json::to_string(habits)?),
                 )?;
             }
             let Some((at, figures)) = &new.broker else { return Ok(()) };
             self.execute(
-                "INSERT OR REPLACE INTO broker_figures VALUES (?, ?, ?)",
+                "INSERT INTO broker_figures VALUES (?1, ?2, ?3) ON CONFLICT (at, broker) DO UPDATE SET json = ?3",
                 (broker, at, serde_json::to_string(figures)?),
             )?;
             self.trim_history(at - KEPT_FOR, MOST_PERIODS)?;
@@ -78,7 +63,10 @@ impl Vault {
     }
 
     fn record_period(&self, broker: &str, queue: &str, period: &Period) -> Result<()> {
-        self.execute("INSERT OR IGNORE INTO series (broker, queue) VALUES (?, ?)", [broker, queue])?;
+        self.execute(
+            "INSERT INTO series (broker, queue) VALUES (?, ?) ON CONFLICT DO NOTHING",
+            [broker, queue],
+        )?;
         let Period { from, to, enqueued, completed, redelivered, dead_lettered, expired, departures, .. } =
             *period;
         let Period { depth, in_flight, prefetch, consumers, oldest_seconds, .. } = *period;
@@ -96,10 +84,12 @@ impl Vault {
             oldest_seconds,
         ];
         let (length, figures) = (to - from, figures.map(|figure| figure.map(|figure| figure as i64)));
-        let mut values = params![from, length].to_vec();
-        values.extend(figures.iter().map(|figure| figure as &dyn rusqlite::ToSql));
-        values.extend(params![broker, queue]);
-        let statement = "INSERT INTO periods SELECT NULL, id, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ? FROM series WHERE broker = ? AND queue = ?";
+        let mut values = vec![&from as &dyn ToSql, &length];
+        values.extend(figures.iter().map(|figure| figure as &dyn ToSql));
+        values.extend([&broker as &dyn ToSql, &queue]);
+        let statement = &format!(
+            "INSERT INTO periods ({PERIOD}, series) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, (SELECT id FROM series WHERE broker = ? AND queue = ?))"
+        );
         self.execute(statement, &*values).map(drop)
     }
 
@@ -107,14 +97,14 @@ impl Vault {
     pub fn trim_history(&self, oldest: Millis, most: i64) -> Result<()> {
         // Ids rise with time, so neither bound needs an index of its own.
         let removed = self.execute(
-            "DELETE FROM periods WHERE id < max((SELECT max(id) + 1 - ?2 FROM periods),
+            "DELETE FROM periods WHERE id < greatest((SELECT max(id) + 1 - ?2 FROM periods),
                coalesce((SELECT id FROM periods WHERE began >= ?1 ORDER BY id LIMIT 1), (SELECT max(id) + 1 FROM periods)))",
             [oldest, most],
         )?;
         if removed > 0 {
             self.execute(
                 "DELETE FROM series WHERE NOT EXISTS (SELECT 1 FROM periods WHERE series = series.id)",
-                [],
+                (),
             )?;
         }
         self.execute("DELETE FROM broker_figures WHERE at < ?", [oldest]).map(drop)
@@ -122,26 +112,27 @@ impl Vault {
 
     /// The oldest first.
     pub fn periods(&self, broker: &str, queue: &str, since: Millis) -> Result<Vec<Period>> {
-        let query = "SELECT periods.* FROM periods JOIN series ON series.id = series
-                     WHERE broker = ? AND queue = ? AND began >= ? ORDER BY periods.id";
-        self.rows(query, (broker, queue, since), |row| {
+        let query = format!(
+            "SELECT {PERIOD} FROM periods JOIN series ON series.id = series WHERE broker = ? AND queue = ? AND began >= ? ORDER BY periods.id"
+        );
+        self.rows(&query, (broker, queue, since), |row| {
             let figure =
-                |name: &str| row.get::<_, Option<i64>>(name).map(|figure| figure.map(|figure| figure as u64));
-            let from = row.get("began")?;
+                |column| row.get::<Option<i64>>(column).map(|figure| figure.map(|figure| figure as u64));
+            let (from, length): (Millis, Millis) = row.try_into()?;
             Ok(Period {
                 from,
-                to: from + row.get::<_, i64>("length")?,
-                enqueued: figure("enqueued")?,
-                completed: figure("completed")?,
-                redelivered: figure("redelivered")?,
-                dead_lettered: figure("dead_lettered")?,
-                expired: figure("expired")?,
-                departures: figure("departures")?,
-                depth: figure("depth")?,
-                in_flight: figure("in_flight")?,
-                prefetch: figure("prefetch")?,
-                consumers: figure("consumers")?,
-                oldest_seconds: figure("oldest_seconds")?,
+                to: from + length,
+                enqueued: figure(2)?,
+                completed: figure(3)?,
+                redelivered: figure(4)?,
+                dead_lettered: figure(5)?,
+                expired: figure(6)?,
+                departures: figure(7)?,
+                depth: figure(8)?,
+                in_flight: figure(9)?,
+                prefetch: figure(10)?,
+                consumers: figure(11)?,
+                oldest_seconds: figure(12)?,
             })
         })
     }
@@ -162,7 +153,7 @@ impl Vault {
 
     /// `None` says that the peek saw no low budget.
     pub fn note_budget(&self, source: &Source, lowest: Option<PeekedBudget>) -> Result<()> {
-        self.write(|_| {
+        self.write(|| {
             let source = self.source_id(source)?;
             self.execute("DELETE FROM peeked_budgets WHERE source = ?", [source])?;
             let Some(PeekedBudget { at, left, limit }) = lowest else { return Ok(()) };
@@ -215,10 +206,13 @@ impl Vault {
         let unseen: Vec<_> = unseen.chain(is_first.then_some("")).collect();
         if !unseen.is_empty() {
             let note = |class| {
-                self.execute("INSERT OR IGNORE INTO seen_classes VALUES (?, ?, ?)", (broker, class, at))
-                    .map(drop)
+                self.execute(
+                    "INSERT INTO seen_classes VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                    (broker, class, at),
+                )
+                .map(drop)
             };
-            self.write(|_| unseen.into_iter().try_for_each(note))?;
+            self.write(|| unseen.into_iter().try_for_each(note))?;
         }
         let sighting = |(class, queue, is_waiting, seen): (_, _, bool, Option<Millis>)| {
             Some(Sighting { class, queue, seen_at: seen.unwrap_or(at) })
@@ -243,8 +237,10 @@ impl Vault {
 
     /// Remarks in the history, with their times.
     pub fn marks(&self, since: Millis) -> Result<Vec<(Millis, String)>> {
-        self.rows("SELECT at, detail FROM history WHERE action = 'mark' AND at >= ?", [since], |row| {
-            row.try_into()
-        })
+        self.rows(
+            "SELECT at, detail FROM history WHERE action = 'mark' AND at >= ? ORDER BY id",
+            [since],
+            |row| row.try_into(),
+        )
     }
 }

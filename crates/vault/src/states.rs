@@ -1,10 +1,10 @@
 //! Moving letters from state to state.
 
 use lazaret_core::{Letter, LetterId, State};
-use rusqlite::{ToSql, params_from_iter};
 
 use crate::open::{array, id_array};
 use crate::read::unbroken_run;
+use crate::sql::ToSql;
 use crate::tallies::{Tallies, code, state_at};
 use crate::{Lease, Request, Result, Vault};
 
@@ -29,7 +29,7 @@ pub struct Turn {
 impl Vault {
     /// Records outcomes and claims the next letters, in one commit. `sent` is the state of a confirmed letter.
     pub fn advance(&self, lease: &Lease, sent: State, progress: &Progress) -> Result<Turn> {
-        self.write(|_| {
+        self.write(|| {
             let request = self.check_in(lease, &progress.report)?;
             let mut tallies = Tallies::default();
             for (ids, to) in [(&progress.confirmed, sent), (&progress.not_sent, State::Captured)] {
@@ -58,19 +58,19 @@ impl Vault {
     /// Moves letters by somebody's decision, except those that a running job has in flight.
     /// Archiving remembers the state that it found. Gives how many moved.
     pub fn decide(&self, ids: &[LetterId], from: &[State], to: State) -> Result<u64> {
-        self.write(|_| {
+        self.write(|| {
             let from =
-                from.iter().filter(|state| **state != to).fold(0_i64, |bits, state| bits | 1 << code(*state));
+                array(from.iter().copied().filter(|state| *state != to).map(code));
             let change = (
-                "(1 << state) & ?3 AND NOT (state = ?4 AND coalesce(job, 0) IN (SELECT value FROM json_each(?5)))",
-                "archived_from = iif(?6 = ?7, state, NULL), state = ?6",
+                "state IN (SELECT value FROM json_each(?3)) AND NOT (state = ?4 AND coalesce(job, 0) IN (SELECT value FROM json_each(?5)))",
+                "archived_from = CASE WHEN ?7 THEN state END, state = ?6",
             );
             let parameters: [&dyn ToSql; 5] = [
                 &from,
                 &code(State::InDoubt),
                 &array(self.running_jobs()?),
                 &code(to),
-                &code(State::Archived),
+                &(to == State::Archived),
             ];
             self.shift_and_save(ids, change, &parameters, |_| to)
         })
@@ -79,7 +79,7 @@ impl Vault {
     /// Returns archived letters to the state that they had. Gives how many moved.
     pub fn unarchive(&self, ids: &[LetterId]) -> Result<u64> {
         let change = ("state = ?3", "state = coalesce(archived_from, 0), archived_from = NULL");
-        self.write(|_| self.shift_and_save(ids, change, &[&code(State::Archived)], |before| before))
+        self.write(|| self.shift_and_save(ids, change, &[&code(State::Archived)], |before| before))
     }
 
     fn shift_and_save(
@@ -112,23 +112,17 @@ impl Vault {
             Some([first, last]) => ("id BETWEEN ?1 AND ?2", [first, last]),
             None => ("id IN (SELECT value FROM json_each(?1)) AND ?2", [&list, &true]),
         };
-        let all = |count| params_from_iter(bounds.iter().chain(parameters).take(count));
+        let all = [&bounds, parameters].concat();
         let query = format!(
-            "SELECT id, fingerprint, state, died_at, coalesce(archived_from, 0) FROM letters WHERE {among} AND {condition}"
+            "SELECT id, fingerprint, state, died_at, coalesce(archived_from, 0) FROM letters WHERE {among} AND {condition} ORDER BY id"
         );
-        let mut select = self.db.prepare_cached(&query)?;
-        let needed = select.parameter_count();
-        let moved = select.query_map(all(needed), |row| {
+        let moved = self.rows(&query, &all[..], |row| {
             let (id, fingerprint) = (LetterId(row.get(0)?), row.get(1)?);
             tallies.remove(fingerprint, state_at(row, 2)?);
             tallies.add(fingerprint, to(state_at(row, 4)?), id, row.get(3)?);
             Ok(id)
-        });
-        let moved = moved?.collect::<rusqlite::Result<_>>()?;
-        self.execute(
-            &format!("UPDATE letters SET {assignments} WHERE {among} AND {condition}"),
-            all(usize::MAX),
-        )?;
+        })?;
+        self.execute(&format!("UPDATE letters SET {assignments} WHERE {among} AND {condition}"), &all[..])?;
         Ok(moved)
     }
 }

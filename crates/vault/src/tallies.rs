@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use lazaret_core::{LetterId, Millis, State};
 
-use crate::{Result, Vault};
+use crate::sql;
+use crate::{Error, Result, Vault};
 
 /// How a state is stored. The numbers are part of the format.
 pub(crate) fn code(state: State) -> i64 {
@@ -16,12 +17,12 @@ pub(crate) fn code(state: State) -> i64 {
     }
 }
 
-pub(crate) fn state_at(row: &rusqlite::Row<'_>, column: usize) -> rusqlite::Result<State> {
-    let stored = row.get(column)?;
+pub(crate) fn state_at(row: &sql::Row<'_>, column: usize) -> Result<State> {
+    let stored: i64 = row.get(column)?;
     State::ALL
         .into_iter()
         .find(|state| code(*state) == stored)
-        .ok_or(rusqlite::Error::IntegralValueOutOfRange(column, stored))
+        .ok_or_else(|| Error::Damaged(format!("a letter has state {stored}")))
 }
 
 struct Added {
@@ -57,9 +58,9 @@ impl Tallies {
     pub(crate) fn save(self, vault: &Vault) -> Result<()> {
         for ((fingerprint, state), Added { letters, ids, deaths }) in self.added {
             vault.execute(
-                "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET
-                   letters = letters + ?3, first_id = min(first_id, ?4), last_id = max(last_id, ?5),
-                   first_death = min(first_death, ?6), last_death = max(last_death, ?7)",
+                "INSERT INTO tallies AS old VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (fingerprint, state) DO UPDATE SET
+                   letters = old.letters + ?3, first_id = least(old.first_id, ?4), last_id = greatest(old.last_id, ?5),
+                   first_death = least(old.first_death, ?6), last_death = greatest(old.last_death, ?7)",
                 (fingerprint, code(state), letters, ids[0], ids[1], deaths[0], deaths[1]),
             )?;
         }

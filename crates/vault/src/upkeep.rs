@@ -1,13 +1,12 @@
-//! Counting, checking, pruning and copying a vault.
+//! Counting, checking and pruning a vault.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 
 use bytes::Bytes;
 use lazaret_core::{LetterId, State};
 
-use crate::open::{array, create_private, file_error, id_array, sync_folder_of};
+use crate::open::{array, id_array};
+use crate::sql::file_error;
 use crate::tallies::{Tallies, code, state_at};
 use crate::{Error, Result, Vault, chunk};
 
@@ -37,10 +36,10 @@ impl Vault {
     }
 
     pub fn reconcile(&self) -> Result<Reconciliation> {
-        self.read(|_| {
-            let query = "SELECT state, sum(letters) FROM tallies GROUP BY state";
+        self.read(|| {
+            let query = "SELECT state, CAST(sum(letters) AS BIGINT) FROM tallies GROUP BY state";
             let counts: BTreeMap<_, i64> =
-                self.rows(query, [], |row| Ok((state_at(row, 0)?, row.get(1)?)))?.into_iter().collect();
+                self.rows(query, (), |row| Ok((state_at(row, 0)?, row.get(1)?)))?.into_iter().collect();
             let [waiting, in_doubt, replayed, restored, archived] =
                 State::ALL.map(|state| counts.get(&state).map_or(0, |count| *count as u64));
             let (captured, pruned) = (self.counter("letters")? as u64, self.counter("pruned")? as u64);
@@ -50,15 +49,12 @@ impl Vault {
 
     /// Reads everything, and gives each fault that it finds.
     pub fn verify(&self) -> Result<Vec<String>> {
-        self.read(|_| {
-            let mut faults =
-                self.rows("SELECT * FROM pragma_integrity_check WHERE integrity_check <> 'ok'", [], |row| {
-                    row.get(0)
-                })?;
+        self.read(|| {
+            let mut faults = self.db.faults()?;
             let mut intact = 0;
-            for LetterId(id) in self.letter_ids("SELECT id FROM chunks", [])? {
+            for LetterId(id) in self.letter_ids("SELECT id FROM chunks", ())? {
                 let mut bytes = Vec::new();
-                self.read_chunk(id, &mut bytes)?;
+                self.db.read_chunk(id, None, &mut bytes)?;
                 let bytes = Bytes::from(bytes);
                 for record in chunk::records(&bytes) {
                     match record.and_then(|record| record.message(&bytes)) {
@@ -71,7 +67,7 @@ impl Vault {
             let counts = self.reconcile()?;
             let miscounted = "SELECT fingerprint, state, count(*), min(id) FROM letters GROUP BY 1, 2
                               EXCEPT SELECT fingerprint, state, letters, first_id FROM tallies";
-            if !counts.adds_up() || !self.letter_ids(miscounted, [])?.is_empty() {
+            if !counts.adds_up() || !self.letter_ids(miscounted, ())?.is_empty() {
                 faults.push("the counts of letters do not add up".into());
             }
             if intact != counts.captured - counts.pruned {
@@ -84,7 +80,7 @@ impl Vault {
     /// Deletes those of `ids` that are in one of `states`, and gives their number. A letter stays if a
     /// running job has it in flight, or if it is needed to recognise a second delivery.
     pub fn prune(&self, ids: &[LetterId], states: &[State]) -> Result<u64> {
-        self.write(|_| {
+        self.write(|| {
             let statement = "DELETE FROM letters WHERE id IN (SELECT value FROM json_each(?1)) AND state IN (SELECT value FROM json_each(?2))
                                AND NOT (state = ?3 AND coalesce(job, 0) IN (SELECT value FROM json_each(?4)))
                                AND NOT EXISTS (SELECT 1 FROM unsettled WHERE id BETWEEN first_letter AND last_letter)
@@ -111,11 +107,16 @@ impl Vault {
     fn rewrite_chunk(&self, chunk: i64, mut gone: Vec<LetterId>) -> Result<()> {
         gone.sort_unstable();
         let (mut old, mut kept) = (Vec::new(), Vec::new());
-        self.read_chunk(chunk, &mut old)?;
+        self.db.read_chunk(chunk, None, &mut old)?;
         for record in chunk::records(&old) {
             let record = record?;
             if gone.binary_search(&record.id).is_err() {
-                self.execute("UPDATE letters SET start = ? WHERE id = ?", [kept.len() as i64, record.id.0])?;
+                if kept.len() != record.range.start {
+                    self.execute(
+                        "UPDATE letters SET start = ? WHERE id = ?",
+                        [kept.len() as i64, record.id.0],
+                    )?;
+                }
                 kept.extend_from_slice(&old[record.range]);
             }
         }
@@ -126,42 +127,23 @@ impl Vault {
         .map(drop)
     }
 
-    /// Gives the room that pruning freed back to the file system, a piece at a time so that a capture can go on.
+    /// Gives up the room that pruning freed.
     pub fn shrink(&self) -> Result<()> {
-        while self.db.pragma_query_value(None, "freelist_count", |row| row.get::<_, i64>(0))? > 0 {
-            if self.write(|_| self.rows("PRAGMA incremental_vacuum(4000)", [], |_| Ok(())))?.is_empty() {
-                break;
-            }
-        }
-        self.rows("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())).map(drop)
+        self.db.shrink()
     }
 
     /// The bytes that the vault's content takes.
     pub fn size(&self) -> Result<u64> {
-        let query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        Ok(self.db.query_row(query, [], |row| row.get::<_, i64>(0))? as u64)
+        self.db.size()
     }
 
-    pub fn free_space(&self) -> Result<u64> {
-        let disk = rustix::fs::statvfs(&self.path).map_err(|cause| file_error(&self.path)(cause.into()))?;
-        Ok(disk.f_bavail * disk.f_frsize)
-    }
-
-    /// Copies the vault as it is at one instant. `to` must not exist, and appears only once it is whole.
-    pub fn backup(&self, to: &Path) -> Result<()> {
-        let partial = std::path::absolute(to)
-            .map_err(file_error(to))?
-            .with_added_extension(format!("partial-{:08x}", fastrand::u32(..)));
-        let file = create_private(&partial).map_err(file_error(to))?;
-        let copied = self
-            .execute("VACUUM INTO CAST(? AS TEXT)", [partial.as_os_str().as_encoded_bytes()])
-            .and_then(|_| {
-                let publish = || create_private(to).and_then(|_| fs::rename(&partial, to));
-                file.sync_all()
-                    .and_then(|()| publish())
-                    .and_then(|()| sync_folder_of(to))
-                    .map_err(file_error(to))
-            });
-        copied.inspect_err(|_| drop(fs::remove_file(&partial)))
+    /// `None` for a server, which does not say.
+    pub fn free_space(&self) -> Result<Option<u64>> {
+        let free = |file| {
+            rustix::fs::statvfs(file)
+                .map(|disk| disk.f_bavail * disk.f_frsize)
+                .map_err(|cause| file_error(file)(cause.into()))
+        };
+        self.db.file().map(free).transpose()
     }
 }

@@ -35,6 +35,7 @@ enum Part {
     Classic,
     Ramp,
     Vault,
+    Postgres,
     Activemq,
     Check,
     Console,
@@ -85,7 +86,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         bench.watch_cost()?;
     }
     if is_wanted(Part::Vault) {
-        bench.queries(arguments.letters / 10, arguments.letters * 10)?;
+        bench.queries(arguments.letters / 10, arguments.letters * 10, None)?;
+    }
+    if is_wanted(Part::Postgres) {
+        let server = lazaret_lab::Postgres::start("")?;
+        bench.capture_into_each(arguments.letters, &server)?;
+        bench.queries(arguments.letters / 10, arguments.letters * 10, Some(&server))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
+use lazaret_lab::Postgres;
 use lazaret_lab::install::conda;
 
 use super::{Bench, kill, measure, median, message_id, order};
@@ -13,7 +14,32 @@ impl Bench {
         Ok(median((0..self.runs * 3).map(|_| Ok(measure(&mut command())?.time)).collect::<Result<_>>()?))
     }
 
-    pub(super) fn queries(&self, small: u64, large: u64) -> Result<()> {
+    pub(super) fn capture_into_each(&self, letters: u64, server: &Postgres) -> Result<()> {
+        let (orders, mut times): (Vec<_>, [Vec<_>; 2]) =
+            ((0..letters).map(order).collect(), Default::default());
+        for _ in 0..self.runs {
+            let folder = self.new_vault();
+            for (times, vault) in
+                times.iter_mut().zip([folder.path().join("vault"), server.database().into()])
+            {
+                let vhost = self.shop("quorum");
+                kill(&vhost, orders.iter().cloned());
+                times.push(
+                    measure(&mut self.lazaret(Some(&vhost), &vault, &["capture", "orders.dlq", "--yes"]))?
+                        .time,
+                );
+            }
+        }
+        let [file, server] = times.map(|times| letters as f64 / median(times));
+        println!(
+            "\nCapture of {letters} letters, a second: SQLite {file:.0}, PostgreSQL {server:.0}, {:.0}%",
+            100.0 * server / file
+        );
+        Ok(())
+    }
+
+    /// On SQLite, unless there is a `server`.
+    pub(super) fn queries(&self, small: u64, large: u64, server: Option<&Postgres>) -> Result<()> {
         let tools = conda("search-tools", &["jq", "ripgrep"])?.join("bin");
         let (folder, wanted) = (self.new_vault(), message_id(small / 2));
         let queries: [&[&str]; 4] = [
@@ -24,7 +50,9 @@ impl Bench {
         ];
         let mut times = Vec::new();
         for letters in [small, large] {
-            let (vhost, vault) = (self.shop("quorum"), folder.path().join(letters.to_string()));
+            let vault = server
+                .map_or_else(|| folder.path().join(letters.to_string()), |server| server.database().into());
+            let vhost = self.shop("quorum");
             let lazaret = |arguments: &[&str]| self.lazaret(Some(&vhost), &vault, arguments);
             kill(&vhost, (0..letters).map(order));
             let capture = measure(&mut lazaret(&["capture", "orders.dlq", "--yes"]))?;

@@ -24,7 +24,7 @@ pub(super) struct Arguments {
     pub(super) global: Global,
 }
 
-#[derive(Args)]
+#[derive(Clone, Args)]
 #[command(next_help_heading = "Global options")]
 pub(super) struct Global {
     /// amqp[s]://user:password@host:port/vhost, tcp:// or ssl:// or failover:(...) for ActiveMQ, or a name from the config file
@@ -33,8 +33,8 @@ pub(super) struct Global {
     /// The management API, or ActiveMQ's Jolokia [default: the broker's host and login, on the usual port]
     #[arg(long, global = true, env = "LAZARET_MANAGEMENT", hide_env_values = true, value_name = "URL")]
     pub(super) management: Option<String>,
-    /// The vault's file [default: lazaret/vault.db in your data folder]
-    #[arg(long, global = true, env = "LAZARET_VAULT", hide_env_values = true, value_name = "FILE")]
+    /// The vault: a file, or a postgres:// URL [default: lazaret/vault.db in your data folder]
+    #[arg(long, global = true, env = "LAZARET_VAULT", hide_env_values = true, value_name = "VAULT")]
     pub(super) vault: Option<PathBuf>,
     /// A TOML file of settings
     #[arg(long, global = true, env = "LAZARET_CONFIG", hide_env_values = true, value_name = "FILE")]
@@ -92,7 +92,7 @@ pub(super) enum Command {
     /// List or silence alerts, or test their delivery
     Alerts(super::alerts::AlertsArgs),
     /// Run the console and the API, watch brokers, deliver alerts and capture dead letters
-    Serve(super::watch::ServeArgs),
+    Serve(super::serve::ServeArgs),
     /// Decide about letters that are in doubt
     Settle(upkeep::SettleArgs),
     /// Set letters aside, or bring them back

@@ -52,9 +52,9 @@ pub(super) fn consequences(context: &Context, plan: &ReadPlan) -> Result<Vec<Str
     let vault = context.vault();
     let protection = plan.change.iter().map(|change| format!("  First: {}.", change.summary));
     let place = format!(
-        "  The vault becomes the only copy: {} ({} free).",
-        vault.path().display(),
-        byte_size(vault.free_space()?)
+        "  The vault becomes the only copy: {}{}.",
+        vault.place(),
+        vault.free_space()?.map(|free| format!(" ({} free)", byte_size(free))).unwrap_or_default()
     );
     Ok(protection
         .chain([place])

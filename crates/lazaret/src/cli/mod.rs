@@ -14,6 +14,7 @@ mod queues;
 mod records;
 pub mod remote;
 mod replay;
+mod serve;
 mod session;
 mod signals;
 mod terminal;
@@ -75,7 +76,7 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == jq::worker::COMMAND) {
         return jq::worker::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let Arguments { global, command } = match Arguments::try_parse() {
+    let Arguments { mut global, command } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(usage) if usage.use_stderr() => {
             terminal::tell_lines(&usage.to_string());
@@ -83,6 +84,10 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
+    if matches!(&command, Command::Serve(args) if args.log_format == serve::LogFormat::Json) {
+        global.json = true;
+        terminal::log_as_json();
+    }
     let terminal = Terminal::new(&global);
     let outcome = runtime().and_then(|runtime| {
         runtime.block_on(async {
@@ -118,7 +123,7 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Watch(args) => watch::watch(session, args).await,
         Command::Diagnose(args) => diagnose::diagnose(session, args).await,
         Command::Alerts(args) => alerts::alerts(session, args).await,
-        Command::Serve(args) => watch::serve(session, args).await,
+        Command::Serve(args) => serve::serve(session, args).await,
         Command::Settle(args) => upkeep::settle(session, args).await,
         Command::Archive(args) => upkeep::archive(session, args).await,
         Command::Prune(args) => upkeep::prune(session, args).await,

@@ -35,6 +35,11 @@ impl Session {
         Ok(Self::with_config(global, terminal, config.into()))
     }
 
+    /// With the config file as it is now.
+    pub(super) fn reloaded(&self) -> Result<Self> {
+        Self::new(self.global.clone(), self.terminal)
+    }
+
     pub(super) fn with_config(global: Global, terminal: Terminal, config: Arc<Config>) -> Self {
         let masker = if global.unmask { Masker::off() } else { config.masker.clone() };
         Self { global, terminal, config, masker, brokers: RefCell::default() }
@@ -42,9 +47,6 @@ impl Session {
 
     pub(super) fn vault_path(&self) -> Result<PathBuf> {
         match &self.global.vault {
-            Some(url) if url.to_string_lossy().contains("://") => {
-                Err(Error::input("the vault must be a file; give --vault a path"))
-            }
             Some(path) => Ok(path.clone()),
             None => {
                 let folders = etcetera::choose_base_strategy()
@@ -65,7 +67,10 @@ impl Session {
 
     /// For commands that can do without a vault.
     pub(super) fn existing_context(&self) -> Result<Option<Context>> {
-        self.vault_path().is_ok_and(|path| path.exists()).then(|| self.context()).transpose()
+        self.vault_path()
+            .is_ok_and(|path| path.exists() || Vault::is_url(&path))
+            .then(|| self.context())
+            .transpose()
     }
 
     /// Only a vault that the user has named.
@@ -84,12 +89,10 @@ impl Session {
         }
         let [user, host] =
             [whoami::username(), whoami::hostname()].map(|name| name.unwrap_or_else(|_| "unknown".into()));
+        let vault = open(&self.vault_path()?)?;
+        vault.caveat().inspect(|caveat| warn(caveat));
         let behind_sudo = std::env::var("SUDO_USER").map(|real| format!("{real} as ")).unwrap_or_default();
-        Ok(Context::new(
-            self.config.clone(),
-            format!("{behind_sudo}{user}@{host}").into(),
-            open(&self.vault_path()?)?,
-        ))
+        Ok(Context::new(self.config.clone(), format!("{behind_sudo}{user}@{host}").into(), vault))
     }
 
     pub(super) fn names_broker(&self) -> bool {
@@ -167,11 +170,13 @@ impl Session {
 
 /// From now on Ctrl-C, a hang-up or SIGTERM ends the operation in good order, and a second one at once.
 pub(super) fn stop_on_signal() -> Stop {
-    if let Some(caller) = remote::caller() {
-        return caller.stop.clone();
-    }
+    let own = || stop_on(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]);
+    remote::caller().map_or_else(own, |caller| caller.stop.clone())
+}
+
+pub(super) fn stop_on(kinds: &[SignalKind]) -> Stop {
     let stop = Stop::default();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+    for &kind in kinds {
         let (Ok(mut signals), stop) = (signal(kind), stop.clone()) else { continue };
         tokio::spawn(async move {
             while signals.recv().await.is_some() {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
@@ -26,11 +27,31 @@ fn without_passwords(text: &str) -> Cow<'_, str> {
     }
 }
 
+static LOGS_AS_JSON: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn log_as_json() {
+    LOGS_AS_JSON.store(true, Ordering::Relaxed);
+}
+
+fn log_entry(line: &str) -> String {
+    let levels = [("error", "error: "), ("warning", "Warning: ")];
+    let marked = levels.into_iter().find_map(|(level, mark)| Some((level, line.strip_prefix(mark)?)));
+    let (level, message) = marked.unwrap_or(("info", line));
+    json_line(
+        &json!({ "time": crate::time::rfc3339(lazaret_core::now()), "level": level, "message": message }),
+    )
+}
+
 /// One line on standard error.
 pub(super) fn tell(line: &str) {
     let line = without_passwords(line);
     if !transcribe(|_| {}) {
-        let _ = writeln!(io::stderr(), "{}", printable(&line));
+        let line = if LOGS_AS_JSON.load(Ordering::Relaxed) {
+            log_entry(&line)
+        } else {
+            format!("{}\n", printable(&line))
+        };
+        let _ = io::stderr().write_all(line.as_bytes());
     }
 }
 
@@ -115,7 +136,7 @@ pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator
 pub(super) struct Terminal {
     pub(super) json: bool,
     pub(super) dry_run: bool,
-    yes: bool,
+    pub(super) yes: bool,
 }
 
 impl Terminal {

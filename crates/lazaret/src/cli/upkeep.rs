@@ -65,6 +65,11 @@ enum VaultAction {
     Verify,
     /// Copy it to a new file, also while it is in use
     Backup { file: PathBuf },
+    /// Copy it into an empty vault of either kind, also while it is in use, and verify the copy
+    Copy {
+        /// A file, or a postgres:// URL
+        to: PathBuf,
+    },
 }
 
 /// `action` is the command, and `done` the word for what it does to a letter.
@@ -215,6 +220,10 @@ pub(super) async fn vault(session: &Session, args: VaultArgs) -> Result<Status> 
             });
             Ok(Status::done_if(faults.is_empty()))
         }
+        VaultAction::Copy { to } => copy(session, &context, &to).await,
+        VaultAction::Backup { file } if Vault::is_url(&file) => {
+            Err(Error::input("a backup is a file; `lazaret vault copy` takes a URL"))
+        }
         VaultAction::Backup { file } if file.exists() => Err(Error::refused(format!(
             "{} exists, and a backup replaces nothing; name a new file",
             file.display()
@@ -236,16 +245,59 @@ pub(super) async fn vault(session: &Session, args: VaultArgs) -> Result<Status> 
     }
 }
 
+async fn copy(session: &Session, context: &Context, to: &std::path::Path) -> Result<Status> {
+    if !session
+        .terminal
+        .approve_harmless(format!("Would copy {} into another vault.", context.vault().place()))?
+    {
+        return Ok(Status::Done);
+    }
+    let target = Vault::open_or_create(to)?;
+    if target.place() == context.vault().place() {
+        return Err(Error::input("that is this very vault; name another"));
+    }
+    let copied = async {
+        let expected = context.vault().copy_into(&target)?;
+        let mut faults = target.verify()?;
+        faults.extend(
+            (target.reconcile()? != expected).then(|| "the copy's counts differ from the original's".into()),
+        );
+        Ok((expected, faults))
+    };
+    let (counts, faults) = context
+        .recorded("copy", &target.place(), copied, |(_, faults)| counted(faults.len() as u64, "fault"))
+        .await?;
+    let (letters, is_behind) = (counts.captured - counts.pruned, context.vault().reconcile()? != counts);
+    session.terminal.answer(
+        &json!({ "copied": letters, "to": target.place(), "faults": faults, "changed_since": is_behind }),
+        || {
+            say(format!(
+                "{} are copied to {}{}.",
+                counted(letters, "letter"),
+                target.place(),
+                if faults.is_empty() { ", and verified" } else { "" }
+            ));
+            faults.iter().for_each(say);
+        },
+    );
+    if is_behind {
+        warn(
+            "letters have arrived or changed since the copy began, and it lacks that. To move a vault, stop its jobs and copy again",
+        );
+    }
+    Ok(Status::done_if(faults.is_empty()))
+}
+
 fn status(session: &Session, vault: &Vault) -> Result<Status> {
     let (counts, size, free) = (vault.reconcile()?, vault.size()?, vault.free_space()?);
-    let path = vault.path().display().to_string();
+    let path = vault.place();
     let about = json!({ "adds_up": counts.adds_up(), "path": path, "format": Vault::format_version(), "bytes": size, "free_bytes": free });
     session.terminal.answer(&merged(json!(counts), about), || {
         say(format!(
-            "{path}: format {}, {}, {} free on its disk.",
+            "{path}: format {}, {}{}.",
             Vault::format_version(),
             byte_size(size),
-            byte_size(free)
+            free.map(|free| format!(", {} free on its disk", byte_size(free))).unwrap_or_default()
         ));
         let parts = [
             (counts.replayed, "replayed"),

@@ -1,25 +1,19 @@
-//! `watch` and `serve`.
+//! `watch`, and what `serve` shares with it.
 
 use std::io::IsTerminal;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Args;
 use lazaret_core::{Error, Result};
-use serde_json::json;
-use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 use super::Status;
 use super::board::Board;
 use super::session::{Session, stop_on_signal};
-use super::terminal::{say, tell, warn};
+use super::terminal::{say, tell};
 use crate::config::BrokerEntry;
-use crate::console::Console;
-use crate::ops::serve::Service;
 use crate::ops::watch::{Event, Target, View, Watch};
 use crate::time::local;
-use crate::web;
 
 #[derive(Args)]
 pub(super) struct SensorArgs {
@@ -29,23 +23,6 @@ pub(super) struct SensorArgs {
     /// ActiveMQ: its data folder, if that is on this machine, for the free disk
     #[arg(long, value_name = "FOLDER")]
     data_dir: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub(super) struct ServeArgs {
-    /// An address and port, or a port on loopback
-    #[arg(long, value_name = "ADDR", default_value = crate::console::USUAL_ADDRESS, value_parser = parse_address)]
-    listen: SocketAddr,
-    #[command(flatten)]
-    sensor: SensorArgs,
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr> {
-    let text = text.trim().replace("localhost:", "127.0.0.1:");
-    let on_loopback = text.parse::<u16>().map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
-    on_loopback
-        .or_else(|_| text.parse())
-        .map_err(|_| Error::input("write an address and a port, such as 127.0.0.1:9672 or 0.0.0.0:9672"))
 }
 
 impl SensorArgs {
@@ -61,7 +38,7 @@ impl SensorArgs {
     }
 
     /// The one that is named, or else all in the config file.
-    fn targets(&self, session: &Session) -> Result<Vec<Target>> {
+    pub(super) fn targets(&self, session: &Session) -> Result<Vec<Target>> {
         let entries: Vec<_> = session.config.brokers().cloned().collect();
         if session.names_broker() || entries.len() <= 1 {
             return Ok(vec![self.target(session)?]);
@@ -84,7 +61,7 @@ impl SensorArgs {
     }
 }
 
-fn print(session: &Session, event: Event) {
+pub(super) fn print(session: &Session, event: Event) {
     match event {
         Event::Alert(report) => {
             session.terminal.answer(&report, || say(format!("{} {}", local(report.at), report.in_words())))
@@ -94,7 +71,7 @@ fn print(session: &Session, event: Event) {
 }
 
 /// An alert fires once, so those from before the start are only a reminder.
-fn remind(view: &View) {
+pub(super) fn remind(view: &View) {
     view.firing.iter().for_each(|report| tell(&format!("Since {}, {}", local(report.at), report.in_words())));
 }
 
@@ -147,64 +124,4 @@ pub(super) async fn watch(session: &Session, args: SensorArgs) -> Result<Status>
     board.map(Board::close).into_iter().flatten().for_each(|event| print(session, event));
     watching.await.map_err(|cause| Error::unavailable(format!("the watch failed: {cause}")))?;
     Ok(Status::Done)
-}
-
-pub(super) async fn serve(session: &Session, args: ServeArgs) -> Result<Status> {
-    let targets = args.sensor.targets(session)?;
-    let mut plan: Vec<_> = targets.iter().map(|target| format!("Watch {}.", target.on.name)).collect();
-    for Target { on, entry, .. } in &targets {
-        plan.extend(entry.capture.iter().map(|queue| {
-            format!("Capture {queue} on {} for as long as this runs, protecting it first if need be. The vault becomes the only copy.", on.name)
-        }));
-    }
-    if (plan.len() > targets.len() || session.terminal.dry_run)
-        && !session.terminal.approve(&plan, json!({}))?
-    {
-        return Ok(Status::Done);
-    }
-    let cannot_listen = |cause| {
-        Error::input(format!(
-            "cannot listen on {}: {cause}; choose another address with --listen",
-            args.listen
-        ))
-    };
-    let listener = TcpListener::bind(args.listen).await.map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
-    let (context, stop, (events, mut inbox)) =
-        (session.new_or_old_context()?, stop_on_signal(), mpsc::unbounded_channel());
-    let acceptor = web::acceptor(&session.config.console)?;
-    let brokers = targets.iter().map(|target| (target.on.name.clone(), target.entry.clone())).collect();
-    let (service, mut tasks) = Service::start(&context, targets, &events, &stop).await?;
-    drop(events);
-    let console = Console::new(service.clone(), brokers, &address.to_string(), stop.clone())?;
-    tell(&format!("Serving the console at {}", console.url()));
-    console.first_link()?.inspect(|link| tell(&format!("Sign in, once and within the hour: {link}")));
-    if !address.ip().is_loopback() && !session.config.console.is_secure() {
-        warn(
-            "tokens and letters cross the network unencrypted; set console.certfile, or put a proxy with TLS in front",
-        );
-    }
-    if session.config.receivers.is_empty() {
-        warn("the config file has no receivers, so alerts go only to standard output and /metrics");
-    }
-    service.views().iter().for_each(|view| remind(view));
-    let server = tokio::spawn(web::serve(listener, acceptor, console.clone()));
-    let mut status = Status::Done;
-    loop {
-        tokio::select! {
-            event = inbox.recv() => match event {
-                Some(event) => print(session, event),
-                None => break,
-            },
-            // A watcher that has silently stopped is worse than a server that ends and is restarted.
-            Some(Err(cause)) = tasks.join_next() => {
-                warn(format!("a part of the server failed: {cause}"));
-                status = Status::Unavailable;
-                stop.request();
-            }
-        }
-    }
-    console.jobs_ended().await;
-    server.abort();
-    Ok(status)
 }

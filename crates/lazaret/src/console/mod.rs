@@ -3,6 +3,7 @@
 mod api;
 mod gate;
 mod incoming;
+mod jobs;
 mod oidc;
 mod pages;
 mod problem;
@@ -12,12 +13,14 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use axum::extract::Request;
 use axum::http::{HeaderName, HeaderValue, Method};
 use axum::response::{IntoResponse, Response};
 use gate::{Guesses, Identity};
 use incoming::{Fields, Incoming};
+pub use jobs::Jobs;
 use lazaret_core::{Error, Result};
 use lazaret_vault::Vault;
 use problem::Problem;
@@ -25,12 +28,11 @@ pub use settings::Settings;
 use tokio::sync::Semaphore;
 
 use crate::config::{BrokerEntry, Config};
-use crate::context::Stop;
 use crate::ops::access::{self, Role};
 use crate::ops::serve::Service;
 
 pub const USUAL_ADDRESS: &str = "127.0.0.1:9672";
-const MOST_JOBS: u32 = 32;
+const READY_WITHIN: Duration = Duration::from_secs(3);
 const MOST_SEARCHES: usize = 2;
 const MOST_OTHERS: usize = 32;
 const SAFETY_HEADERS: [(&str, &str); 6] = [
@@ -59,8 +61,7 @@ pub struct Console {
     admin_token: Option<String>,
     guesses: Guesses,
     lanes: [Arc<Semaphore>; 3],
-    jobs: Arc<Semaphore>,
-    stop: Stop,
+    jobs: Jobs,
 }
 
 /// Requests wait their turn by what they cost, so that readers leave cores to a capture, and a slow broker blocks no page.
@@ -87,9 +88,10 @@ impl Console {
         service: Service,
         brokers: BTreeMap<String, BrokerEntry>,
         address: &str,
-        stop: Stop,
+        jobs: Jobs,
     ) -> Result<Arc<Self>> {
-        let (config, vault) = (service.context.config.clone(), Vault::open(service.context.vault().path())?);
+        let (config, vault) =
+            (service.context.config.clone(), Vault::open(service.context.vault().locator())?);
         let readers = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).max(1);
         let token = std::env::var("LAZARET_TOKEN").ok().filter(|token| !token.trim().is_empty());
         Ok(Arc::new(Self {
@@ -97,14 +99,13 @@ impl Console {
             viewers_config: config.for_viewers().into(),
             url: config.console.url(address),
             config,
-            vault_path: vault.path().into(),
+            vault_path: vault.locator().into(),
             vault: vault.into(),
             brokers,
             admin_token: token.map(|token| access::digest(token.trim())),
             guesses: Guesses::default(),
             lanes: [readers, MOST_SEARCHES, MOST_OTHERS].map(|turns| Semaphore::new(turns).into()),
-            jobs: Semaphore::new(MOST_JOBS as usize).into(),
-            stop,
+            jobs,
         }))
     }
 
@@ -126,9 +127,18 @@ impl Console {
             .transpose()
     }
 
-    /// Once a stop is requested, waits until the jobs have ended in good order.
-    pub async fn jobs_ended(&self) {
-        let _ = self.jobs.acquire_many(MOST_JOBS).await;
+    /// Whether it should be sent requests. The cause is told to anybody, so it names no address.
+    pub async fn readiness(self: &Arc<Self>) -> Result<(), &'static str> {
+        let asked = tokio::time::timeout(
+            READY_WITHIN,
+            self.blocking(Lane::Other, |console| console.vault().jobs(None, 1)),
+        );
+        let is_written = self.service.views().iter().all(|view| view.vault_failure.is_none());
+        match asked.await {
+            _ if self.jobs.stop.is_requested() => Err("it is stopping\n"),
+            Ok(Ok(Ok(_))) if is_written => Ok(()),
+            _ => Err("its vault fails; see the log\n"),
+        }
     }
 
     fn settings(&self) -> &Settings {
@@ -139,11 +149,15 @@ impl Console {
         self.vault.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Without a name, the only one is meant.
+    fn broker_name(&self, name: Option<&str>) -> Option<String> {
+        name.map(Into::into)
+            .or_else(|| self.brokers.keys().next().filter(|_| self.brokers.len() == 1).cloned())
+    }
+
     /// Never by a URL, which would let a caller aim the server anywhere.
     fn broker(&self, name: Option<&str>) -> Result<BrokerEntry> {
-        let found = name.map_or(self.brokers.values().next().filter(|_| self.brokers.len() == 1), |name| {
-            self.brokers.get(name)
-        });
+        let found = self.broker_name(name).and_then(|name| self.brokers.get(&name));
         let names = || self.brokers.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         found.cloned().ok_or_else(|| Error::input(format!("say which broker: {}", names())))
     }
@@ -162,30 +176,6 @@ impl Console {
         let asking = incoming.clone();
         let identity = tokio::task::spawn_blocking(move || console.identify(&asking)).await;
         (identity.map_err(Problem::unavailable).flatten(), incoming)
-    }
-
-    /// A job gets a thread and a runtime of its own, as it has on the command line, so that pages cannot hold it up.
-    fn detach<F: Future<Output = ()>>(
-        &self,
-        job: impl FnOnce() -> F + Send + 'static,
-    ) -> Result<(), Problem> {
-        let busy = || {
-            Error::refused(format!(
-                "{MOST_JOBS} jobs are running, or the server is stopping; try again later"
-            ))
-        };
-        let turn = self
-            .jobs
-            .clone()
-            .try_acquire_owned()
-            .ok()
-            .filter(|_| !self.stop.is_requested())
-            .ok_or_else(busy)?;
-        let run = move || {
-            let _turn = turn;
-            crate::cli::runtime().map(|runtime| runtime.block_on(job()))
-        };
-        std::thread::Builder::new().stack_size(8 << 20).spawn(run).map(drop).map_err(Problem::unavailable)
     }
 
     /// A proxy in front may or may not have taken the prefix off.

@@ -87,6 +87,10 @@ impl Settings {
             .unwrap_or_else(|| format!("{}://{address}", if self.is_secure() { "https" } else { "http" }))
     }
 
+    pub(crate) fn client_secret(&mut self) -> Option<&mut String> {
+        self.oidc.as_mut()?.client_secret.as_mut()
+    }
+
     pub fn usual_url(&self) -> String {
         self.url(super::USUAL_ADDRESS)
     }

@@ -1,10 +1,12 @@
 //! The watcher as a service: several brokers, their alerts delivered, and their dead letters captured.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use lazaret_core::watch::MINUTE;
 use lazaret_core::{Result, now};
+use lazaret_vault::Claim;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -13,7 +15,8 @@ use super::capture::{Capture, Spec};
 use super::watch::{Event, Events, Target, View, Watch};
 use crate::context::{Context, Observer, Stop};
 
-const RETRY_EVERY: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_secs(2);
+const LONGEST_REST: Duration = Duration::from_secs(3600);
 /// Longer than the longest attempt to read a broker and the longest rest together.
 const STUCK_AFTER: i64 = 3 * MINUTE;
 
@@ -24,6 +27,8 @@ pub struct Drain {
     pub queue: String,
     /// Why it is not being captured now.
     pub failure: watch::Sender<Option<String>>,
+    /// Another server on the same vault has it.
+    pub is_elsewhere: AtomicBool,
 }
 
 /// What the faces of a running service read.
@@ -67,13 +72,38 @@ async fn capture_once(
     outcome
 }
 
+/// False while another server has the queue, which is no failure.
+async fn claim_turn(context: &Context, task: &str, claim: &mut Option<Claim>) -> Result<bool> {
+    if !claim.as_ref().is_some_and(Claim::is_held) {
+        let task = task.to_owned();
+        *claim = None;
+        *claim = context.with_vault(move |vault| vault.claim(&task)).await?;
+    }
+    Ok(claim.is_some())
+}
+
 /// The queue may not exist yet, and its broker may be down. Only a person's pause or cancel ends it.
 async fn keep_capturing(context: Context, target: Target, drain: Arc<Drain>, stop: Stop, notes: Notes) {
-    let mut backoff = RETRY_EVERY;
+    let (task, mut claim, mut backoff) =
+        (format!("capture {} {}", target.on.key, drain.queue), None, RETRY_EVERY);
     while !stop.is_requested() {
-        let Err(error) = capture_once(&context, &target, &drain, &stop, &notes).await else {
-            drain.failure.send_replace(Some("its job was paused or cancelled; restart the server".into()));
-            return;
+        let turn = claim_turn(&context, &task, &mut claim).await;
+        drain.is_elsewhere.store(matches!(turn, Ok(false)), Ordering::Relaxed);
+        let began = Instant::now();
+        let outcome = match turn {
+            Ok(true) => capture_once(&context, &target, &drain, &stop, &notes).await,
+            Ok(false) => {
+                stop.pause(RETRY_EVERY).await;
+                continue;
+            }
+            Err(error) => Err(error),
+        };
+        let Err(error) = outcome else {
+            drain
+                .failure
+                .send_replace(Some("its job was paused or cancelled; reload or restart the server".into()));
+            // The claim is kept, or another server would undo the pause.
+            return stop.requested().await;
         };
         let earlier = drain.failure.send_replace(Some(error.message.clone()));
         if earlier.as_ref() != Some(&error.message) {
@@ -83,43 +113,61 @@ async fn keep_capturing(context: Context, target: Target, drain: Arc<Drain>, sto
             ));
         }
         // Each capture that starts and breaks may spend a message's budget, so those are spaced ever further.
-        backoff = if earlier.is_none() { (backoff * 2).min(RETRY_EVERY * 720) } else { backoff };
+        if earlier.is_none() {
+            backoff = if began.elapsed() > LONGEST_REST { RETRY_EVERY } else { backoff };
+            backoff = (backoff * 2).min(LONGEST_REST);
+        }
         stop.pause(if earlier.is_none() { backoff } else { RETRY_EVERY }).await;
     }
 }
 
+/// A service's work, before it is started.
+#[derive(Default)]
+pub struct Tasks {
+    couriers: Vec<Courier>,
+    watches: Vec<Watch>,
+    drains: Vec<(Context, Target, Arc<Drain>, Notes)>,
+}
+
+impl Tasks {
+    /// They end when `stop` is requested.
+    pub fn start(self, stop: &Stop) -> JoinSet<()> {
+        let mut tasks: JoinSet<()> =
+            self.couriers.into_iter().map(|courier| courier.run(stop.clone())).collect();
+        tasks.extend(self.watches.into_iter().map(|watch| watch.run(stop.clone())));
+        tasks.extend(self.drains.into_iter().map(|(context, target, drain, notes)| {
+            keep_capturing(context, target, drain, stop.clone(), notes)
+        }));
+        tasks
+    }
+}
+
 impl Service {
-    /// Its tasks end when `stop` is requested.
-    pub async fn start(
-        context: &Context,
-        targets: Vec<Target>,
-        events: &Events,
-        stop: &Stop,
-    ) -> Result<(Self, JoinSet<()>)> {
+    pub async fn prepare(context: &Context, targets: Vec<Target>, events: &Events) -> Result<(Self, Tasks)> {
         let mut service =
             Self { context: context.clone(), views: Vec::new(), deliveries: Vec::new(), drains: Vec::new() };
-        let mut tasks = JoinSet::new();
+        let mut tasks = Tasks::default();
         for receiver in &context.config.receivers {
             let courier = Courier::new(context, receiver.clone(), events.clone())?;
             service.deliveries.push(courier.tally.clone());
-            tasks.spawn(courier.run(stop.clone()));
+            tasks.couriers.push(courier);
         }
         for target in targets {
             let watch = Watch::new(context, target.clone(), events.clone()).await?;
             service.views.push(watch.view());
-            tasks.spawn(watch.run(stop.clone()));
+            tasks.watches.push(watch);
             for queue in &target.entry.capture {
                 let (broker, vhost) = (target.on.name.clone(), target.on.vhost.clone());
                 let failure = watch::Sender::new(Some("it has not started yet".into()));
-                let drain = Arc::new(Drain { broker, vhost, queue: queue.clone(), failure });
+                let drain = Arc::new(Drain {
+                    broker,
+                    vhost,
+                    queue: queue.clone(),
+                    failure,
+                    is_elsewhere: false.into(),
+                });
                 service.drains.push(drain.clone());
-                tasks.spawn(keep_capturing(
-                    context.clone(),
-                    target.clone(),
-                    drain,
-                    stop.clone(),
-                    Notes(events.clone()),
-                ));
+                tasks.drains.push((context.clone(), target.clone(), drain, Notes(events.clone())));
             }
         }
         Ok((service, tasks))
@@ -129,12 +177,9 @@ impl Service {
         self.views.iter().map(|view| view.borrow().clone()).collect()
     }
 
-    /// What is wrong with the service itself. A broker that is down is an alert, and no fault of ours.
+    /// What a restart would mend. A broker or a vault that is down is not among it.
     pub fn faults(&self) -> Vec<String> {
-        let fault = |view: &Arc<View>| match now() - view.tried_at > STUCK_AFTER {
-            true => Some(format!("the watch of {} has stopped", view.on.name)),
-            false => view.vault_failure.clone(),
-        };
-        self.views().iter().filter_map(fault).collect()
+        let stuck = self.views().into_iter().filter(|view| now() - view.tried_at > STUCK_AFTER);
+        stuck.map(|view| format!("the watch of {} has stopped", view.on.name)).collect()
     }
 }

@@ -157,10 +157,14 @@ impl Collector for Snapshot {
             })
         });
         gauges(encoder, "alert_firing", "Present while an alert fires", alerts)?;
-        let drains = self.service.drains.iter().map(|drain| {
-            let labels = vec![("broker", &*drain.broker), ("vhost", &drain.vhost), ("queue", &drain.queue)];
-            (labels, f64::from(drain.failure.borrow().is_none()))
-        });
+        let drains =
+            self.service.drains.iter().filter(|drain| !drain.is_elsewhere.load(Ordering::Relaxed)).map(
+                |drain| {
+                    let labels =
+                        vec![("broker", &*drain.broker), ("vhost", &drain.vhost), ("queue", &drain.queue)];
+                    (labels, f64::from(drain.failure.borrow().is_none()))
+                },
+            );
         gauges(
             encoder,
             "capture_up",

@@ -2,19 +2,20 @@
 
 mod metrics;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{Request, StatusCode};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use lazaret_core::{Error, Result};
 use lazaret_net::{Acceptor, TlsFiles};
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use crate::console::{Console, Settings};
 use crate::ops::serve::Service;
@@ -30,28 +31,37 @@ pub fn acceptor(settings: &Settings) -> Result<Acceptor> {
         .map_err(|cause| Error::input(format!("{cause}; check console.certfile and console.keyfile")))
 }
 
-pub async fn serve(listener: TcpListener, acceptor: Acceptor, console: Arc<Console>) {
-    let (acceptor, room) = (Arc::new(acceptor), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
+/// What a reload replaces.
+#[derive(Clone)]
+pub struct Front {
+    pub acceptor: Arc<Acceptor>,
+    pub console: Arc<Console>,
+}
+
+async fn answer(console: Arc<Console>, request: Request<Body>, peer: IpAddr) -> Response {
+    let service = console.service.clone();
+    match console.inner_path(request.uri().path()) {
+        "/healthz" => health(&service).into_response(),
+        "/readyz" => match console.readiness().await {
+            Ok(()) => (StatusCode::OK, "ready\n"),
+            Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+        }
+        .into_response(),
+        _ => console.answer(request, peer, || metrics::page(service).into_response()).await,
+    }
+}
+
+pub async fn serve(listener: TcpListener, fronts: watch::Receiver<Front>) {
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (acceptor, console) = (acceptor.clone(), console.clone());
+        let (acceptor, fronts) = (fronts.borrow().acceptor.clone(), fronts.clone());
         let answer = hyper::service::service_fn(move |request: Request<_>| {
-            let (console, service) = (console.clone(), console.service.clone());
-            async move {
-                Ok::<_, std::convert::Infallible>(match console.inner_path(request.uri().path()) {
-                    "/healthz" => health(&service).into_response(),
-                    _ => {
-                        console
-                            .answer(request.map(Body::new), peer.ip(), || {
-                                metrics::page(service).into_response()
-                            })
-                            .await
-                    }
-                })
-            }
+            let answered = answer(fronts.borrow().console.clone(), request.map(Body::new), peer.ip());
+            async { Ok::<_, std::convert::Infallible>(answered.await) }
         });
         tokio::spawn(async move {
             if let Ok(Ok(socket)) = tokio::time::timeout(PATIENCE, acceptor.accept(stream)).await {

@@ -4,11 +4,14 @@
 mod access;
 mod api;
 mod browser;
+mod replicas;
+mod running;
 #[path = "../support/mod.rs"]
 mod support;
 
 use lazaret_lab::{Broker, Vhost, block_on, free_port, message, wait_until};
 use reqwest::header::HeaderMap;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use support::{Cli, Running};
 
@@ -59,11 +62,11 @@ impl Server {
         let client = reqwest::Client::builder().tls_backend_preconfigured(tls.client_config(true).unwrap());
         let client =
             client.redirect(reqwest::redirect::Policy::none()).pool_max_idle_per_host(0).build().unwrap();
-        let mut running = cli.spawn(&format!("serve --listen {port} > alerts 2> log"));
+        let mut running = cli.spawn(&format!("serve --listen {port} --yes > alerts 2> log"));
         wait_until("it serves", || {
             let log = std::fs::read_to_string(cli.path("log")).unwrap_or_default();
             assert!(!running.has_ended(), "{log}");
-            log.contains("no receivers")
+            log.contains("Watching") || log.contains("no receivers")
         });
         Self { cli, running: Some(running), url, client }
     }
@@ -75,6 +78,14 @@ impl Server {
 
     fn for_vhost(vhost: &Vhost) -> Self {
         Self::with_config(Cli::new().with("LAZARET_TOKEN", TOKEN), &config_for(vhost))
+    }
+
+    fn log(&self) -> String {
+        self.cli.read("log")
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.running.as_ref().unwrap().signal(signal);
     }
 
     fn send(

@@ -29,7 +29,7 @@ fn alerts_reach_every_receiver_and_prometheus_and_dead_letters_reach_the_vault()
     let (shop, alertmanager) = (Shop::with_exposed_dlq(), Server::alertmanager());
     let (webhook, slack, nowhere) = (Inbox::start(&[503, 500]), Inbox::start(&[429]), free_port());
     let config = format!(
-        "[brokers.shop]\nurl = '{}'\nmanagement = '{}'\ncapture = ['dlq']\n\
+        "[console]\nopen_metrics = true\n[brokers.shop]\nurl = '{}'\nmanagement = '{}'\ncapture = ['dlq']\n\
          [brokers.gone]\nurl = 'amqp://lab:s3cret-pw@127.0.0.1:{nowhere}'\n\
          [receivers.hook]\ntype = 'webhook'\nurl = '{}/s3cret-pw'\ntoken = 's3cret-pw'\n\
          [receivers.chat]\ntype = 'slack'\nurl = '{}'\n\

@@ -10,6 +10,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use lazaret_lab::{relay, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -218,7 +219,9 @@ impl Cli {
     /// One term of the reconciliation, which must add up. 0 while there is no vault.
     #[track_caller]
     pub(crate) fn count(&self, term: &str) -> u64 {
-        if self.path("vault.db").exists() { self.ok("vault")[term].as_u64().unwrap() } else { 0 }
+        let is_remote =
+            self.environment.iter().any(|(name, value)| *name == "LAZARET_VAULT" && value.contains("://"));
+        if is_remote || self.path("vault.db").exists() { self.ok("vault")[term].as_u64().unwrap() } else { 0 }
     }
 }
 
@@ -234,9 +237,12 @@ impl Running {
         self.0.take().unwrap().wait_with_output().unwrap().into()
     }
 
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.0.as_ref().unwrap()), signal).unwrap();
+    }
+
     pub(crate) fn press_ctrl_c(&self) {
-        let process = rustix::process::Pid::from_child(self.0.as_ref().unwrap());
-        rustix::process::kill_process(process, rustix::process::Signal::INT).unwrap();
+        self.signal(Signal::INT);
     }
 
     pub(crate) fn interrupt(self) -> Ran {

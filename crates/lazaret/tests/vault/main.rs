@@ -1,8 +1,8 @@
 //! The commands that need only a vault. Letters get there by `import`.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
 
-mod check;
 mod alerts;
+mod check;
 mod classes;
 mod edit;
 mod records;

@@ -1,3 +1,4 @@
+-- PostgreSQL gets this through `dialect::schema`.
 CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
 INSERT INTO counters VALUES
     ('letters', 0),     -- ever taken in, and so also the last id
@@ -21,7 +22,7 @@ CREATE TABLE fingerprints (
     UNIQUE (source, digest)
 );
 CREATE INDEX fingerprints_by_class ON fingerprints (class);
-CREATE INDEX fingerprints_by_origin ON fingerprints (origin);
+CREATE INDEX fingerprints_by_origin ON fingerprints (origin); -- SQLite only: an origin can outgrow an index entry
 CREATE TABLE fingerprint_texts (fingerprint INTEGER PRIMARY KEY, json TEXT NOT NULL);
 
 -- Answers counts without reading letters. `first_id` is exact; the other bounds may be loose.
@@ -37,6 +38,7 @@ CREATE TABLE notes (class TEXT PRIMARY KEY, text TEXT NOT NULL);
 
 -- Many messages to a row, so that changing a letter's state never rewrites its bytes.
 CREATE TABLE chunks (id INTEGER PRIMARY KEY, records BLOB NOT NULL);
+/* ALTER TABLE chunks ALTER records SET STORAGE EXTERNAL; */
 
 CREATE TABLE letters (
     id INTEGER PRIMARY KEY,
@@ -49,10 +51,10 @@ CREATE TABLE letters (
     job INTEGER,                          -- the last that set out to send it
     archived_from INTEGER
 );
-CREATE INDEX letters_by_fingerprint ON letters (fingerprint);
+CREATE INDEX letters_by_fingerprint ON letters (fingerprint /*, id */);
 -- Message ids are random, so one index over them all would have every page rewritten by every commit.
 -- Divided by age, a commit touches only the newest part, and a look-up probes each part.
-CREATE INDEX letters_by_message ON letters (id >> 14, message_key) WHERE message_key IS NOT NULL;
+CREATE INDEX letters_by_message ON letters ((id >> 14), message_key) WHERE message_key IS NOT NULL;
 CREATE INDEX letters_by_import ON letters (imported_as, nonce) WHERE imported_as IS NOT NULL;
 
 CREATE TABLE revisions (
@@ -101,7 +103,7 @@ CREATE TABLE periods (
     enqueued INTEGER, completed INTEGER, redelivered INTEGER, dead_lettered INTEGER, expired INTEGER, departures INTEGER,
     depth INTEGER, in_flight INTEGER, prefetch INTEGER, consumers INTEGER, oldest_seconds INTEGER
 );
-CREATE INDEX periods_by_series ON periods (series);
+CREATE INDEX periods_by_series ON periods (series /*, id */);
 CREATE TABLE series (id INTEGER PRIMARY KEY, broker TEXT NOT NULL, queue TEXT NOT NULL, UNIQUE (broker, queue));
 CREATE TABLE broker_figures (broker TEXT NOT NULL, at INTEGER NOT NULL, json TEXT NOT NULL, PRIMARY KEY (at, broker)) WITHOUT ROWID;
 CREATE TABLE habits (broker TEXT NOT NULL, queue TEXT NOT NULL, json TEXT NOT NULL, PRIMARY KEY (broker, queue)) WITHOUT ROWID;
@@ -118,8 +120,11 @@ CREATE TABLE alerts (
 CREATE INDEX alerts_by_end ON alerts (resolved_at);
 -- A row says that the receiver has been told of the firing.
 CREATE TABLE deliveries (alert INTEGER NOT NULL, receiver TEXT NOT NULL, is_closed INTEGER NOT NULL, PRIMARY KEY (alert, receiver)) WITHOUT ROWID;
-CREATE INDEX open_deliveries ON deliveries (receiver) WHERE NOT is_closed;
+CREATE INDEX open_deliveries ON deliveries (receiver) WHERE is_closed = 0;
 CREATE TABLE silences (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     kind TEXT, broker TEXT, queue TEXT, until INTEGER NOT NULL, reason TEXT NOT NULL
 );
+
+-- Jobs that a server runs, which any other on the same vault takes over.
+CREATE TABLE served_jobs (job INTEGER PRIMARY KEY, broker TEXT NOT NULL);

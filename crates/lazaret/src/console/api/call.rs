@@ -1,7 +1,7 @@
 //! One call of one route, for the API and for the pages alike. It blocks until there is an answer.
 
 use std::fs::File;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use axum::http::StatusCode;
 use bytes::Bytes;
@@ -120,7 +120,8 @@ impl Call<'_> {
 
     fn carry_out(mut self, console: &Arc<Console>, options: &Options) -> Result<Reply, Problem> {
         let (route, page) = (self.route, self.page()?);
-        let broker = console.broker(take_text(&mut self.fields, "broker").as_deref());
+        let named = take_text(&mut self.fields, "broker");
+        let broker = console.broker(named.as_deref());
         if self.fields.get("to_broker").and_then(Value::as_str).is_some_and(|other| other.contains("://")) {
             return Err(Problem::input("to_broker takes a name from the config file"));
         }
@@ -141,7 +142,21 @@ impl Call<'_> {
         self.record_exposure(console, &fields)?;
 
         let (events, event) = mpsc::channel();
-        let began = events.clone();
+        let (began, served, server) = (events.clone(), Arc::new(OnceLock::new()), console.clone());
+        let on_job = {
+            let (served, server, broker) =
+                (served.clone(), console.clone(), console.broker_name(named.as_deref()));
+            move |job| {
+                let vault = server.vault();
+                // If this fails, so will the job, which can then be resumed by hand.
+                if vault.is_shared()
+                    && broker.as_ref().is_some_and(|broker| vault.serve_job(job, broker).is_ok())
+                {
+                    served.get_or_init(|| job);
+                }
+                let _ = began.send(Event::Began(job));
+            }
+        };
         let caller = Caller {
             actor: self.identity.name.as_str().into(),
             config: if self.identity.role == Role::Viewer {
@@ -153,15 +168,18 @@ impl Call<'_> {
             vault: console.vault_path.clone(),
             broker,
             only_reads: route.is_get,
-            stop: console.stop.clone(),
-            on_job: Box::new(move |job| _ = began.send(Event::Began(job))),
+            stop: console.jobs.stop.clone(),
+            on_job: Box::new(on_job),
         };
         let finish = move || async move {
             let (outcome, transcript) = remote::run(words, caller).await;
+            if let Some(job) = served.get().filter(|_| server.jobs.stop.is_requested()) {
+                let _ = server.vault().hand_over(*job);
+            }
             let _ = events.send(Event::Ended(outcome, transcript));
         };
         match route.starts_job && !is_set(&fields, "dry_run") {
-            true => console.detach(finish)?,
+            true => console.jobs.detach(finish)?,
             false => tokio::runtime::Handle::current().block_on(finish()),
         }
         // The caller knows its files by their fields' names.

@@ -194,7 +194,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_command_has_a_route_but_those_that_are_processes_of_their_own() {
+    fn every_command_has_a_route_but_those_for_the_servers_own_machine() {
         fn leaves(command: &clap::Command, path: &str) -> Vec<String> {
             let own = |sub: &clap::Command| leaves(sub, format!("{path} {}", sub.get_name()).trim());
             if command.has_subcommands() {
@@ -207,6 +207,6 @@ mod tests {
         let mut missing = leaves(&crate::cli::definition(), "");
         missing.retain(|leaf| ROUTES.iter().all(|route| route.command.split(" --").next() != Some(leaf)));
         missing.sort();
-        assert_eq!(missing, ["serve", "token link", "watch"]);
+        assert_eq!(missing, ["serve", "token link", "vault copy", "watch"]);
     }
 }

@@ -81,6 +81,10 @@ impl Courier {
         }
     }
 
+    fn has_claim(&self) -> bool {
+        self.claim.as_ref().is_some_and(Claim::is_held)
+    }
+
     fn note(&self, text: &str) {
         let _ = self.events.send(Event::Note(format!("Receiver {} {text}.", self.receiver.name)));
     }
@@ -107,7 +111,7 @@ impl Courier {
 
     async fn round(&mut self, stop: &Stop) -> Result<(), Failure> {
         let name = self.receiver.name.clone();
-        if self.claim.is_none() {
+        if !self.has_claim() {
             let task = format!("deliver {name}");
             self.claim = self.context.with_vault(move |vault| vault.claim(&task)).await?;
             if self.claim.is_none() {
@@ -132,7 +136,9 @@ impl Courier {
             }
             news.push((stored.id, latest));
         }
-        for batch in news.chunks(self.receiver.batch()).take_while(|_| !stop.is_requested()) {
+        for batch in
+            news.chunks(self.receiver.batch()).take_while(|_| !stop.is_requested() && self.has_claim())
+        {
             self.send(&batch.iter().map(|(_, report)| report.clone()).collect::<Vec<_>>()).await?;
             self.note_delivered(batch.iter().map(|(id, report)| (*id, !report.is_firing())).collect())
                 .await?;

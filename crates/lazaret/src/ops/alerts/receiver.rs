@@ -33,9 +33,9 @@ pub enum Format {
 pub struct ReceiverEntry {
     #[serde(rename = "type")]
     format: Format,
-    url: String,
+    pub(crate) url: String,
     /// Sent as a bearer token.
-    token: Option<String>,
+    pub(crate) token: Option<String>,
     cacertfile: Option<PathBuf>,
 }
 

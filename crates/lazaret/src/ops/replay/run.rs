@@ -202,6 +202,7 @@ impl Run<'_> {
                 self.commit().await?;
             }
             if reached.is_ok() {
+                self.lease.check()?;
                 reached = self.drive().await;
             }
             match reached {

@@ -79,6 +79,7 @@ impl Memory {
 
     /// Takes over from a writer that has ended, and reads what other commands have written.
     pub(super) async fn recall(&mut self, source: Option<Source>) -> Result<()> {
+        self.claim.take_if(|claim| !claim.is_held());
         let (on, has_claim, config) = (self.on.clone(), self.claim.is_some(), self.context.config.clone());
         let source = source.filter(|_| (now() - self.recalled_at).abs() >= RECALL_EVERY);
         let found = self.context.with_vault(move |vault| {
@@ -106,7 +107,8 @@ impl Memory {
 
     pub(super) async fn keep(&mut self, changes: &[Alert]) -> Result<()> {
         let (periods, at) = (self.watcher.take_periods(), now());
-        if self.claim.is_none() {
+        if !self.claim.as_ref().is_some_and(Claim::is_held) {
+            self.unsaved.clear();
             return Ok(());
         }
         self.unsaved.extend_from_slice(changes);

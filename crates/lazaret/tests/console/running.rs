@@ -1,0 +1,83 @@
+//! Secrets, reloading, the log, and a vault that is down or full.
+
+use lazaret_lab::{Postgres, message, wait_until};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::Cli;
+use crate::{Server, TOKEN, config_for, shop};
+
+#[test]
+fn a_hangup_reloads_a_sound_config_and_keeps_the_old_one_otherwise() {
+    let (first, second) = (shop(0), shop(3));
+    let cli = Cli::new()
+        .with("LAZARET_TOKEN", TOKEN)
+        .with("LAZARET_LOG_FORMAT", "json")
+        .with("SECOND", second.url());
+    let mut server = Server::with_config(cli, &config_for(&first));
+    let brokers = |server: &Server| server.get("/brokers")["brokers"].as_array().unwrap().len();
+    let more = "[brokers.second]\nurl = '${SECOND}'\nmanagement = '${file:address}'\ncapture = ['dlq']\n";
+    server.cli.write("config.toml", config_for(&first) + more);
+    server.signal(Signal::HUP);
+    wait_until("it refuses", || server.log().contains("was not reloaded"));
+    assert!(server.log().contains("address") && brokers(&server) == 1, "{}", server.log());
+
+    server.cli.write("address", format!("{}\r\n", second.broker.management));
+    server.signal(Signal::HUP);
+    wait_until("the new queue is captured", || server.cli.count("waiting") == 3);
+    assert_eq!(brokers(&server), 2);
+    server.send("GET", "/readyz", &[], "").is(200);
+
+    server.signal(Signal::TERM);
+    server.running.take().unwrap().wait().exits(0);
+    let entries: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(entries.iter().any(|entry| entry["level"] == "warning" && entry["time"].is_string()));
+    assert_eq!(server.cli.ok("jobs")["jobs"][0]["state"], "done");
+}
+
+#[test]
+fn while_the_vault_is_down_messages_stay_on_the_broker_and_it_is_alive_but_not_ready() {
+    let (vhost, mut postgres) = (shop(5), Postgres::start("").unwrap());
+    let url = format!("{}?sslrootcert={}", postgres.database(), postgres.folder().join("ca.pem").display());
+    let cli = Cli::new().with("LAZARET_TOKEN", TOKEN).with("LAZARET_VAULT", &url);
+    let server = Server::with_config(cli, &(config_for(&vhost) + "capture = ['dlq']"));
+    wait_until("the first are captured", || server.cli.count("waiting") == 5 && vhost.depth("dlq") == 0);
+    let plain = "SELECT count(*) FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE application_name = 'lazaret' AND NOT ssl";
+    assert_eq!(postgres.sql(&url, plain), "0");
+    let unchecked = url.split('?').next().unwrap();
+    server
+        .cli
+        .run(&format!("list --vault '{unchecked}?sslmode=require'"))
+        .exits(4)
+        .says("certificate")
+        .never_says("s3cret");
+
+    postgres.crash();
+    vhost.publish((0..7).map(|number| message("", "dlq", format!("{number}"), json!({}))));
+    wait_until("it says why", || server.log().contains("is not being captured: cannot reach the vault"));
+    assert_eq!(vhost.inspect("dlq"), (7, 0));
+    server.send("GET", "/readyz", &[], "").is(503).says("vault");
+    server.send("GET", "/healthz", &[], "").is(200);
+    server.cli.run("capture dlq --yes").exits(4).says("that PostgreSQL is up").never_says("s3cret");
+
+    postgres.boot().unwrap();
+    wait_until("the rest are captured", || server.cli.count("waiting") == 12);
+    wait_until("it is ready", || server.send("GET", "/readyz", &[], "").status == 200);
+    assert!(!server.log().contains("s3cret"));
+}
+
+#[test]
+fn a_server_whose_files_cannot_grow_acks_nothing_that_it_has_not_stored() {
+    let (vhost, postgres) = (shop(0), Postgres::start("").unwrap());
+    let cli = Cli::new().with("LAZARET_VAULT", postgres.database()).with_config(&config_for(&vhost));
+    cli.ok("capture dlq");
+    let noise = |_| message("", "dlq", (0..200_000).map(|_| fastrand::u8(..)).collect::<Vec<_>>(), json!({}));
+    vhost.publish((0..150).map(noise));
+    // Above a log segment's 16 MiB, so that it is the table which cannot grow.
+    postgres.limit_files(Some(17 << 20));
+    cli.run("capture dlq --yes").exits(4).says("disk is full");
+    postgres.limit_files(None);
+    vhost.await_depth("dlq", 150 - cli.count("captured"));
+    cli.ok("capture dlq");
+    assert_eq!((cli.count("waiting"), &cli.ok("vault copy copy.db")["copied"]), (150, &json!(150)));
+}
