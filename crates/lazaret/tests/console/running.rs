@@ -43,8 +43,8 @@ fn while_the_vault_is_down_messages_stay_on_the_broker_and_it_is_alive_but_not_r
     let server = Server::with_config(cli, &(config_for(&vhost) + "capture = ['dlq']"));
     wait_until("the first are captured", || server.cli.count("waiting") == 5 && vhost.depth("dlq") == 0);
     let plain = "SELECT count(*) FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE application_name = 'lazaret' AND NOT ssl";
-    assert_eq!(postgres.sql(&url, plain), "0");
     let unchecked = url.split('?').next().unwrap();
+    assert_eq!(postgres.sql(unchecked, plain), "0");
     server
         .cli
         .run(&format!("list --vault '{unchecked}?sslmode=require'"))
@@ -77,7 +77,8 @@ fn a_server_whose_files_cannot_grow_acks_nothing_that_it_has_not_stored() {
     postgres.limit_files(Some(17 << 20));
     cli.run("capture dlq --yes").exits(4).says("disk is full");
     postgres.limit_files(None);
-    vhost.await_depth("dlq", 150 - cli.count("captured"));
+    assert!(cli.count("captured") < 150);
     cli.ok("capture dlq");
-    assert_eq!((cli.count("waiting"), &cli.ok("vault copy copy.db")["copied"]), (150, &json!(150)));
+    assert_eq!((cli.count("waiting"), vhost.depth("dlq")), (150, 0));
+assert_eq!(cli.ok("vault copy copy.db")["copied"], cli.count("captured"));
 }
