@@ -28,7 +28,7 @@ pub use activemq::{ActiveMq, RELEASE_VARIABLE, RELEASES};
 pub use consumer::{Answer, Consumer};
 pub use incident::Incident;
 pub use node::{Node, Series};
-pub use postgres::Postgres;
+pub use postgres::{POSTGRES_VARIABLE, Postgres, shared_database};
 pub use process::{Process, free_port};
 pub use vhost::{BROKER_VARIABLE, Broker, MANAGEMENT_VARIABLE, Vhost, message};
 

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use crate::process::run;
 use crate::{Process, certificates, free_port, install, wait_until};
 
+pub const POSTGRES_VARIABLE: &str = "LAZARET_TEST_POSTGRES";
 const PASSWORD: &str = "s3cret-pw";
 /// It refuses to run as root.
 const NOBODY: u32 = 65534;
@@ -34,7 +35,7 @@ impl Drop for Postgres {
 impl Postgres {
     /// `settings` are added to its `postgresql.conf`.
     pub fn start(settings: &str) -> Result<Self> {
-        let programs = install::conda("postgresql-17", &["postgresql 17.*"])?.join("bin");
+        let programs = programs()?;
         let folder = tempfile::Builder::new().prefix("node-").tempdir_in(install::cache())?;
         let (root, port) = (folder.path().to_owned(), free_port());
         certificates::write(&root)?;
@@ -93,7 +94,9 @@ impl Postgres {
     pub fn boot(&mut self) -> Result<()> {
         let output = self.folder().join("output");
         let mut server = Process::spawn(self.command("postgres").args(["-D", "data"]), &output)?;
-        wait_until("PostgreSQL is up", || server.has_ended() || self.try_sql("postgres", "SELECT").is_ok());
+        wait_until("PostgreSQL is up", || {
+            server.has_ended() || psql(&self.url("postgres"), "SELECT").is_ok()
+        });
         if server.has_ended() {
             bail!("PostgreSQL did not start:\n{}", std::fs::read_to_string(output)?);
         }
@@ -120,19 +123,32 @@ impl Postgres {
         format!("postgres://lab:{PASSWORD}@localhost:{}/{database}", self.port)
     }
 
-    fn try_sql(&self, database: &str, sql: &str) -> Result<String> {
-        run(Command::new(self.programs.join("psql")).args(["-XAtq", "-c", sql, &self.url(database)]))
-    }
-
     /// `url` is one that [`Postgres::database`] gave.
     pub fn sql(&self, url: &str, sql: &str) -> String {
-        self.try_sql(url.rsplit('/').next().unwrap(), sql).unwrap().trim().into()
+        psql(url, sql).unwrap().trim().into()
     }
 
     /// Gives the URL of a new, empty one.
     pub fn database(&self) -> String {
-        let name = format!("lab_{:08x}", fastrand::u32(..));
-        self.sql("postgres", &format!("CREATE DATABASE {name}"));
-        self.url(&name)
+        database_beside(&self.url("postgres"))
     }
+}
+
+fn programs() -> Result<PathBuf> {
+    Ok(install::conda("postgresql-17", &["postgresql 17.*"])?.join("bin"))
+}
+
+fn psql(url: &str, sql: &str) -> Result<String> {
+    run(Command::new(programs()?.join("psql")).args(["-XAtq", "-c", sql, url]))
+}
+
+fn database_beside(url: &str) -> String {
+    let name = format!("lab_{:08x}", fastrand::u32(..));
+    psql(url, &format!("CREATE DATABASE {name}")).unwrap();
+    format!("{}/{name}", url.rsplit_once('/').unwrap().0)
+}
+
+/// A new, empty database on the server that [`POSTGRES_VARIABLE`] names.
+pub fn shared_database() -> Option<String> {
+    std::env::var(POSTGRES_VARIABLE).ok().map(|url| database_beside(&url))
 }

@@ -13,7 +13,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use lazaret_lab::{BROKER_VARIABLE, MANAGEMENT_VARIABLE, Node, RELEASE_VARIABLE, RELEASES, Series};
+use lazaret_lab::{
+    BROKER_VARIABLE, MANAGEMENT_VARIABLE, Node, POSTGRES_VARIABLE, Postgres, RELEASE_VARIABLE, RELEASES,
+    Series,
+};
 use serde_json::Value;
 
 /// Most tests wait for a broker's statistics, so more of them run at once than there are cores.
@@ -97,11 +100,15 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
         tests.args(which).arg("--").args(filter).args(["--test-threads", threads]);
         tests
     };
+    // Every command is also run with its vault on PostgreSQL, beside one broker of each kind.
+    let postgres = Postgres::start("max_connections = 300")?;
+    let on_postgres = |is_wanted: bool| is_wanted.then(|| (POSTGRES_VARIABLE, postgres.database()));
     if only.is_none() {
         succeed(&mut tests(&["--lib"], "2"))?;
         for suite in suites_without_a_broker()? {
             succeed(&mut tests(&["--test", &suite], "2"))?;
         }
+        succeed(tests(&["--test", "vault"], "2").envs(on_postgres(true)))?;
     }
     let rabbitmq = || tests(&["--test", "rabbitmq"], RABBITMQ_THREADS);
     let console = || tests(&["--test", "console"], "2");
@@ -113,7 +120,7 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             println!("\nAgainst RabbitMQ {}", series.name());
             let on_node =
                 [(BROKER_VARIABLE, node.url()), (MANAGEMENT_VARIABLE, node.broker.management.clone())];
-            succeed(rabbitmq().envs(on_node.clone()))?;
+            succeed(rabbitmq().envs(on_node.clone()).envs(on_postgres(series == Series::V4_2)))?;
             // The console adds nothing that depends on the version, and its loop needs 4.3.
             if series == Series::V4_3 {
                 succeed(console().envs(on_node))?;
@@ -122,7 +129,11 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
     }
     for release in RELEASES.into_iter().filter(|release| only.is_none_or(|only| release.starts_with(only))) {
         println!("\nAgainst ActiveMQ {release}");
-        succeed(tests(&["--test", "activemq"], ACTIVEMQ_THREADS).env(RELEASE_VARIABLE, release))?;
+        succeed(
+            tests(&["--test", "activemq"], ACTIVEMQ_THREADS)
+                .env(RELEASE_VARIABLE, release)
+                .envs(on_postgres(release.starts_with('5'))),
+        )?;
     }
     Ok(())
 }

@@ -108,17 +108,18 @@ impl Vault {
         gone.sort_unstable();
         let (mut old, mut kept) = (Vec::new(), Vec::new());
         self.db.read_chunk(chunk, None, &mut old)?;
-        for record in chunk::records(&old) {
-            let record = record?;
-            if gone.binary_search(&record.id).is_err() {
-                if kept.len() != record.range.start {
-                    self.execute(
-                        "UPDATE letters SET start = ? WHERE id = ?",
-                        [kept.len() as i64, record.id.0],
-                    )?;
-                }
-                kept.extend_from_slice(&old[record.range]);
+        let mut records = chunk::records(&old).collect::<Result<Vec<_>>>()?;
+        records.retain(|record| gone.binary_search(&record.id).is_err());
+        for neighbours in records.chunk_by(|one, next| one.range.end == next.range.start) {
+            let (Some(first), Some(last)) = (neighbours.first(), neighbours.last()) else { continue };
+            let shift = (first.range.start - kept.len()) as i64;
+            if shift > 0 {
+                self.execute(
+                    "UPDATE letters SET start = start - ? WHERE id BETWEEN ? AND ?",
+                    [shift, first.id.0, last.id.0],
+                )?;
             }
+            kept.extend_from_slice(&old[first.range.start..last.range.end]);
         }
         match kept.is_empty() {
             true => self.execute("DELETE FROM chunks WHERE id = ?", [chunk]),

@@ -80,5 +80,5 @@ fn a_server_whose_files_cannot_grow_acks_nothing_that_it_has_not_stored() {
     assert!(cli.count("captured") < 150);
     cli.ok("capture dlq");
     assert_eq!((cli.count("waiting"), vhost.depth("dlq")), (150, 0));
-assert_eq!(cli.ok("vault copy copy.db")["copied"], cli.count("captured"));
+    assert_eq!(cli.ok("vault copy copy.db")["copied"], cli.count("captured"));
 }

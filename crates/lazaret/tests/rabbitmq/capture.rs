@@ -10,7 +10,7 @@ use crate::{Shop, cli_for, headers, message_ids, order, version};
 
 #[test]
 fn it_shows_its_plan_and_changes_nothing_until_told() {
-    let shop = Shop::new();
+    let shop = Shop::new().on_file();
     shop.kill((0..3).map(order));
     shop.cli
         .run("capture dlq --dry-run")
@@ -76,7 +76,7 @@ fn counts_come_from_the_broker_and_not_from_a_length_limit() {
 
 #[test]
 fn with_the_vaults_disk_full_nothing_more_is_acknowledged() {
-    let shop = Shop::new();
+    let shop = Shop::new().on_file();
     let padded = |number| lazaret_amqp::Content { body: vec![b'x'; 20_000].into(), ..order(number) };
     shop.kill((0..1000).map(padded));
     let limited: Ran =

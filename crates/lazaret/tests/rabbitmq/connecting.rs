@@ -49,7 +49,7 @@ fn it_fails_over_among_nodes_and_takes_a_broker_by_name() {
     let shop = Shop::new();
     let (address, closed) = (shop.broker.endpoint.address(), format!("127.0.0.1:{}", free_port()));
     let url = shop.url().replace(&address, &format!("{closed},{address}"));
-    let cli = Cli::new().with_config(&format!(
+    let cli = Cli::new().on_file().with_config(&format!(
         "[brokers.prod]\nurl = '{url}'\nmanagement = 'http://{closed},{}/#/queues'",
         shop.broker.management
     ));

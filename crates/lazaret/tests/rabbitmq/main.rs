@@ -71,6 +71,10 @@ impl std::ops::Deref for Shop {
 }
 
 impl Shop {
+    fn on_file(self) -> Self {
+        Self { cli: self.cli.on_file(), ..self }
+    }
+
     /// With a classic DLQ, which needs no protection and so no wait for it.
     fn new() -> Self {
         Self::with_dlq("classic", json!({}))

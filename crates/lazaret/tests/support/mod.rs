@@ -70,11 +70,18 @@ impl Ran {
 }
 
 impl Cli {
+    /// Its vault is on the run's PostgreSQL, if there is one.
     pub(crate) fn new() -> Self {
+        let vault = lazaret_lab::shared_database().unwrap_or_else(|| "vault.db".into());
         Self {
             folder: tempfile::tempdir().unwrap(),
-            environment: vec![("LAZARET_VAULT", "vault.db".into()), ("TZ", "UTC".into())],
+            environment: vec![("LAZARET_VAULT", vault), ("TZ", "UTC".into())],
         }
+    }
+
+    /// For a test that looks at the vault's file.
+    pub(crate) fn on_file(self) -> Self {
+        self.with("LAZARET_VAULT", "vault.db")
     }
 
     pub(crate) fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
@@ -219,9 +226,8 @@ impl Cli {
     /// One term of the reconciliation, which must add up. 0 while there is no vault.
     #[track_caller]
     pub(crate) fn count(&self, term: &str) -> u64 {
-        let is_remote =
-            self.environment.iter().any(|(name, value)| *name == "LAZARET_VAULT" && value.contains("://"));
-        if is_remote || self.path("vault.db").exists() { self.ok("vault")[term].as_u64().unwrap() } else { 0 }
+        let ran = self.run("vault --json");
+        if ran.err.contains("there is no vault") { 0 } else { ran.exits(0).json()[term].as_u64().unwrap() }
     }
 }
 

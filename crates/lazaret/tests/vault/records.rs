@@ -7,7 +7,7 @@ use crate::{record, rejected, with};
 
 #[test]
 fn an_export_holds_everything_and_importing_twice_adds_nothing() {
-    let (first, second) = (Cli::new(), Cli::new());
+    let (first, second) = (Cli::new().on_file(), Cli::new());
     first.add([rejected(json!({ "a": 1 })), record(b"\xff\0", "expired", 5), rejected(json!({ "a": 1 }))]);
     assert_eq!(first.ok("import get.json")["imported"], 0);
     first.ok("edit --id L1 --jq '.a = 2'");
@@ -86,7 +86,8 @@ fn prune_gives_disk_back_spares_the_undecided_and_the_counts_add_up() {
         )
     };
     cli.add((0..400).map(long_ago));
-    let size = || cli.path("vault.db").metadata().unwrap().len();
+    let reported = || cli.ok("vault")["bytes"].as_u64().unwrap();
+    let size = || cli.path("vault.db").metadata().map_or_else(|_| reported(), |file| file.len());
     let before = size();
     assert_eq!(cli.ok("prune --older-than 1d")["pruned"], 0);
     cli.run("prune --state captured --yes").exits(3).says("--include-undecided");

@@ -143,7 +143,8 @@ impl Server {
         runtime()?.spawn(connection);
         // Every query is meant for an index, and statistics lag behind a table that a capture is filling.
         let settings = format!(
-            "SET search_path = lazaret; SET jit = off; SET enable_seqscan = off; SET client_min_messages = error; SET tcp_user_timeout = {}",
+            "SET search_path = lazaret; SET jit = off; SET enable_seqscan = off; SET enable_bitmapscan = off; \
+             SET client_min_messages = error; SET tcp_user_timeout = {}",
             SILENCE.as_millis()
         );
         let facts = "SELECT current_setting('server_version_num')::int, current_setting('fsync')::bool,
