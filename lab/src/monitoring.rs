@@ -15,8 +15,13 @@ use tempfile::TempDir;
 use crate::process::run;
 use crate::{Process, block_on, free_port, install, wait_until};
 
-fn prometheus_programs() -> Result<PathBuf> {
-    Ok(install::conda("prometheus", &["prometheus"])?.join("bin"))
+fn prometheus_program() -> Result<PathBuf> {
+    Ok(install::conda("prometheus", &["prometheus"])?.join("bin/prometheus"))
+}
+
+/// conda-forge's Prometheus comes without it.
+fn promtool_program() -> Result<PathBuf> {
+    Ok(install::development_package("promtool", "promtool")?.join("usr/bin/promtool"))
 }
 
 /// Gives the folder to run it in, and the program. Debian's build has the path of its templates compiled in,
@@ -42,7 +47,7 @@ fn alertmanager() -> Result<(PathBuf, PathBuf)> {
 }
 
 pub(crate) fn prepare() -> Result<()> {
-    prometheus_programs().and(alertmanager()).map(drop)
+    prometheus_program().and(promtool_program()).and(alertmanager()).map(drop)
 }
 
 /// The status and the body. `None` if nothing answers.
@@ -55,8 +60,7 @@ pub fn get(url: &str) -> Option<(u16, String)> {
 
 #[track_caller]
 pub fn promtool(folder: &Path, arguments: &[&str]) -> String {
-    run(Command::new(prometheus_programs().unwrap().join("promtool")).current_dir(folder).args(arguments))
-        .unwrap()
+    run(Command::new(promtool_program().unwrap()).current_dir(folder).args(arguments)).unwrap()
 }
 
 pub struct Server {
@@ -88,11 +92,7 @@ impl Server {
             "rule_files": [rules],
             "scrape_configs": [{ "job_name": "lazaret", "static_configs": [{ "targets": [target] }] }],
         });
-        Self::start(
-            Command::new(prometheus_programs().unwrap().join("prometheus")),
-            &config.to_string(),
-            "--storage.tsdb.path",
-        )
+        Self::start(Command::new(prometheus_program().unwrap()), &config.to_string(), "--storage.tsdb.path")
     }
 
     pub fn alertmanager() -> Self {

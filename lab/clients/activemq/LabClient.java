@@ -193,7 +193,7 @@ public final class LabClient {
             } catch (RuntimeException failure) {
                 throw failure;
             } catch (Exception failure) {
-                throw new IllegalStateException(failure);
+                throw new IllegalStateException(failure.toString());
             }
         });
     }

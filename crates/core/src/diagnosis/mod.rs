@@ -23,6 +23,7 @@ use crate::watch::{Accounting, Consumer, Period, Profile};
 
 /// Below this a cause is only possible.
 const LIKELY: f64 = 0.55;
+const SHORTEST_LOOK: Millis = 5000;
 const CERTAIN: f64 = 0.8;
 /// Rivals that are closer than this are not told apart.
 const MARGIN: f64 = 0.08;
@@ -237,6 +238,8 @@ impl Evidence {
             format!("The evidence does not decide. {}", self.wanted())
         } else if self.live.redelivered.is_none() {
             "The evidence does not decide: the broker gives no figures for this queue, and the vault has none of its letters.".into()
+        } else if self.live.to - self.live.from < SHORTEST_LOOK {
+            "The evidence does not decide: the readings are too close together to show a loop.".into()
         } else {
             "No sign of failures was found.".into()
         }

@@ -100,7 +100,8 @@ impl Service {
             Self { context: context.clone(), views: Vec::new(), deliveries: Vec::new(), drains: Vec::new() };
         let mut tasks = JoinSet::new();
         for receiver in &context.config.receivers {
-            let courier = Courier::new(context, receiver.clone(), events.clone())?;
+            let brokers = targets.iter().map(|target| target.on.key.clone()).collect();
+            let courier = Courier::new(context, receiver.clone(), brokers, events.clone())?;
             service.deliveries.push(courier.tally.clone());
             tasks.spawn(courier.run(stop.clone()));
         }

@@ -31,7 +31,7 @@ fn each_cause_is_ranked_first() {
     cli.diagnosed("payments", "downstream-failure");
     let schema = cli.diagnosed("schema", "schema-mismatch");
     assert_has(&schema["suspicious_classes"], "javax.management.BadAttributeValueExpException");
-    cli.run("diagnose schema --for 0s").says("Possible attack");
+    cli.run("diagnose schema --for 0s").says("Possible attack").never_says("lazaret replay");
     let attempts = broker.java(&["processed"]).iter().filter(|queue| *queue == "stacked").count() / 4;
     let stacked = cli.diagnosed("stacked", "stacked-redelivery");
     assert_has(&stacked["causes"][0]["evidence"], &format!("each letter ran {attempts} times, not 3"));

@@ -2,12 +2,12 @@
 //! since the dead-letter queue is shared. `cargo xtask test` runs these on each supported release.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
 
+mod alerts;
 mod capture;
 mod diagnose;
 mod replay;
 #[path = "../support/mod.rs"]
 mod support;
-mod watch;
 
 use lazaret_lab::ActiveMq;
 use support::Cli;

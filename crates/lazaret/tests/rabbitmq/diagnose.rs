@@ -70,7 +70,11 @@ fn spring_failures_are_diagnosed_by_their_letters_and_log() {
 #[test]
 fn expiry_and_a_small_budget_are_diagnosed_and_a_healthy_queue_is_not() {
     let shop = Shop::new();
-    shop.cli.run("diagnose orders --for 0s").never_says("likeliest");
+    shop.queue("idle", "classic", json!({}));
+    wait_until("an idle queue is found healthy", || {
+        let ran = shop.cli.run("diagnose idle --for 6s");
+        ran.status == 0 && ran.out.contains("No sign of failures")
+    });
     shop.queue("stale", "classic", json!({ "x-message-ttl": 0, "x-dead-letter-exchange": "dlx" }));
     shop.publish((0..5).map(|_| message("", "stale", "{}", json!({}))));
     shop.await_depth("dlq", 5);
@@ -85,7 +89,9 @@ fn expiry_and_a_small_budget_are_diagnosed_and_a_healthy_queue_is_not() {
     shop.await_depth("dlq", 8);
     shop.cli.ok("capture dlq");
     shop.cli.diagnosed("stale", "expiry");
-    assert_eq!(shop.cli.partly("diagnose orders --for 0s")["decided"], false);
+    wait_until("the letters alone do not decide", || {
+        shop.cli.partly("diagnose orders --for 0s")["decided"] == false
+    });
     shop.cli.run("replay --origin orders --no-canary --yes");
     wait_until("they have succeeded", || consumer.count() == 3);
     let diagnosis = shop.cli.await_diagnosis("orders --for 0s", "retry-budget-too-small");

@@ -1,6 +1,8 @@
 //! The command line against a real RabbitMQ. `cargo xtask test` runs these on each supported version.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests fail as tests do")]
 
+mod alerts;
+mod alerts_served;
 mod bytes;
 mod canary;
 mod capture;
@@ -13,10 +15,8 @@ mod peek;
 mod protect;
 mod queues;
 mod replay;
-mod serve;
 #[path = "../support/mod.rs"]
 mod support;
-mod watch;
 
 use lazaret_amqp::Content;
 use lazaret_core::{Message, json};

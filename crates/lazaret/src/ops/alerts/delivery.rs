@@ -9,8 +9,8 @@ use lazaret_core::{Error, Result, now};
 use lazaret_vault::{Claim, Owed, Watched};
 use reqwest::Client;
 
+use super::AlertReport;
 use super::receiver::{Failure, Format, Receiver};
-use super::{AlertReport, overview};
 use crate::context::{Context, Stop};
 use crate::ops::watch::{Event, Events};
 
@@ -32,6 +32,8 @@ pub struct Courier {
     context: Context,
     receiver: Receiver,
     client: Client,
+    /// The keys of the brokers that are watched. Nothing would ever resolve the alerts of others.
+    brokers: Vec<String>,
     events: Events,
     /// Of several servers on one vault, one delivers.
     claim: Option<Claim>,
@@ -46,12 +48,13 @@ impl From<Error> for Failure {
 }
 
 impl Courier {
-    pub fn new(context: &Context, receiver: Receiver, events: Events) -> Result<Self> {
+    pub fn new(context: &Context, receiver: Receiver, brokers: Vec<String>, events: Events) -> Result<Self> {
         let tally = Tally { receiver: receiver.name.clone(), ..Tally::default() }.into();
         Ok(Self {
             context: context.clone(),
             client: receiver.client()?,
             receiver,
+            brokers,
             events,
             claim: None,
             refreshed: None,
@@ -108,7 +111,7 @@ impl Courier {
     async fn round(&mut self, stop: &Stop) -> Result<(), Failure> {
         let name = self.receiver.name.clone();
         if self.claim.is_none() {
-            let task = format!("deliver {name}");
+            let task = format!("deliver {name} {}", self.brokers.join(" "));
             self.claim = self.context.with_vault(move |vault| vault.claim(&task)).await?;
             if self.claim.is_none() {
                 return Ok(());
@@ -120,7 +123,9 @@ impl Courier {
         let (owed, silences) = found.await?;
         let silences: Vec<_> = silences.into_iter().map(|(_, silence)| silence).collect();
         let mut news = Vec::new();
-        for Owed { stored, knows_firing } in owed {
+        for Owed { stored, knows_firing } in
+            owed.into_iter().filter(|owed| self.brokers.contains(&owed.stored.on.key))
+        {
             let report = |alert: &Alert| AlertReport::new(&stored.on, alert, &silences);
             let latest = report(&stored.alert);
             // A receiver that has heard of the firing hears of its end, silence or not.
@@ -140,8 +145,10 @@ impl Courier {
         if self.receiver.format == Format::Alertmanager
             && self.refreshed.is_none_or(|at| at.elapsed() >= REFRESH_EVERY)
         {
-            let mut firing = overview(&self.context, None).await?.alerts;
-            firing.retain(|report| !report.silenced);
+            let firing = self.context.with_vault(|vault| vault.alerts(None)).await?;
+            let firing = firing.iter().filter(|stored| self.brokers.contains(&stored.on.key));
+            let firing = firing.map(|stored| AlertReport::new(&stored.on, &stored.alert, &silences));
+            let firing: Vec<_> = firing.filter(|report| !report.silenced).collect();
             for batch in firing.chunks(self.receiver.batch()) {
                 self.send(batch).await?;
             }

@@ -154,7 +154,14 @@ async fn examine(
     alerts.retain(|stored| {
         stored.on.key == *key && stored.alert.finding.key.queue.as_deref().is_some_and(is_ours)
     });
-    let ranking = evidence.rank();
+    let mut ranking = evidence.rank();
+    if !letters.suspicious.is_empty() {
+        ranking
+            .causes
+            .iter_mut()
+            .for_each(|ranked| ranked.next.retain(|step| !step.contains("lazaret replay")));
+    }
+    let silences: Vec<_> = context.vault().silences(now())?.into_iter().map(|(_, silence)| silence).collect();
     let marks: Vec<_> =
         marks.into_iter().map(|(at, text)| Deploy { at, what: format!("mark: {text}") }).collect();
     let own_alerts = alerts
@@ -198,7 +205,7 @@ async fn examine(
         ranking,
         onset,
         readings: evidence.live,
-        alerts: alerts.iter().map(|stored| AlertReport::new(&stored.on, &stored.alert, &[])).collect(),
+        alerts: alerts.iter().map(|stored| AlertReport::new(&stored.on, &stored.alert, &silences)).collect(),
         suspicious_classes: suspicious
             .into_iter()
             .map(|(class, why)| SuspiciousClass { class, why })

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lazaret_brokers::{Broker, Sensor};
+use lazaret_core::text::counted;
 use lazaret_core::watch::{Alert, BrokerSignals, QueueSignals, Reading};
 use lazaret_core::{Error, Millis, Result, now};
 use lazaret_vault::Watched;
@@ -21,6 +22,7 @@ const EVERY: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(20);
 const RETRY_EVERY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(45);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(20);
 const GOODBYE: Duration = Duration::from_secs(2);
 
 /// How one broker stands.
@@ -54,13 +56,14 @@ pub type Events = mpsc::UnboundedSender<Event>;
 pub(crate) struct Connected {
     pub(crate) broker: Arc<dyn Broker>,
     sensor: Box<dyn Sensor>,
+    opened: Instant,
 }
 
 impl Connected {
     pub(crate) async fn open(target: &Target) -> Result<Self> {
         let broker = target.connect().await?;
         match broker.sensor(&target.options).await {
-            Ok(sensor) => Ok(Self { broker, sensor }),
+            Ok(sensor) => Ok(Self { broker, sensor, opened: Instant::now() }),
             Err(error) => {
                 broker.close().await;
                 Err(error)
@@ -88,6 +91,8 @@ pub struct Watch {
     target: Target,
     memory: Memory,
     connected: Option<Connected>,
+    /// Of any connection so far.
+    fewest_caveats: usize,
     view: watch::Sender<Arc<View>>,
     events: Events,
 }
@@ -97,7 +102,14 @@ impl Watch {
         let memory = Memory::open(context.clone(), target.on.clone()).await?;
         let view =
             View { on: target.on.clone(), tried_at: now(), firing: memory.firing(), ..View::default() };
-        Ok(Self { target, memory, connected: None, view: watch::Sender::new(view.into()), events })
+        Ok(Self {
+            target,
+            memory,
+            connected: None,
+            fewest_caveats: usize::MAX,
+            view: watch::Sender::new(view.into()),
+            events,
+        })
     }
 
     pub fn view(&self) -> watch::Receiver<Arc<View>> {
@@ -145,8 +157,14 @@ impl Watch {
         let silent =
             || Error::unavailable(format!("the broker gave no answer in {} seconds", PATIENCE.as_secs()));
         let reading = tokio::time::timeout(PATIENCE, attempt).await.unwrap_or_else(|_| Err(silent()));
-        // It may come back as another version, with other settings.
-        if let Some(broken) = self.connected.take_if(|_| reading.is_err()) {
+        // It may come back as another version. And after a restart its Jolokia starts later than the broker itself.
+        let is_lacking = |connected: &mut Connected| {
+            let caveats = connected.broker.caveats().len();
+            self.fewest_caveats = self.fewest_caveats.min(caveats);
+            reading.is_err()
+                || (caveats > self.fewest_caveats && connected.opened.elapsed() > LOOK_AGAIN_AFTER)
+        };
+        if let Some(broken) = self.connected.take_if(is_lacking) {
             broken.close().await;
         }
         reading
@@ -185,15 +203,15 @@ impl Watch {
 
     fn tell_news(&self, before: &View, view: &View) {
         let name = &view.on.name;
+        for spot in view.blind_spots.iter().filter(|spot| !before.blind_spots.contains(spot)) {
+            self.note(format!("Warning: on {name}, {spot}."));
+        }
         match (&before.failure, &view.failure, &view.description) {
             (None, Some(failure), _) => {
                 self.note(format!("Warning: {name} cannot be read: {failure}. Trying on."))
             }
             (earlier, None, Some(broker)) if earlier.is_some() || before.read_at.is_none() => {
-                self.note(format!(
-                    "Watching {} on {broker}.",
-                    lazaret_core::text::counted(view.queues.len() as u64, "queue")
-                ));
+                self.note(format!("Watching {} on {broker}.", counted(view.queues.len() as u64, "queue")));
             }
             _ => {}
         }
@@ -201,9 +219,6 @@ impl Watch {
             self.note(format!(
                 "Warning: alerts are neither kept nor delivered until the vault works again: {failure}."
             ));
-        }
-        for spot in view.blind_spots.iter().filter(|spot| !before.blind_spots.contains(spot)) {
-            self.note(format!("Warning: on {name}, {spot}."));
         }
     }
 }

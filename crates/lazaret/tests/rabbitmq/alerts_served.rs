@@ -6,9 +6,9 @@ use lazaret_lab::monitoring::{Inbox, Server, get, promtool};
 use lazaret_lab::{Answer, Consumer, free_port, message, wait_for, wait_until};
 use serde_json::{Value, json};
 
+use crate::alerts::{endless_queue, nack_poison};
 use crate::support::watching::assert_has;
 use crate::support::{Cli, column};
-use crate::watch::{endless_queue, nack_poison};
 use crate::{Shop, order, version};
 
 const HOSTILE: &str = "a\"b\\c <!channel> {x=\"y\"}";

@@ -24,7 +24,7 @@ fn an_endless_rollback_stalls_and_dead_letters_pin_the_store() {
         broker.send("bulk", 10, &"x".repeat(100_000));
     }
     broker.await_depth(DLQ, 14);
-    broker.java(&["send", "stale", "10", "late", "200"]);
+    broker.java(&["send", "stale", "10", "late", "10000"]);
 
     for watching in [&watching, &without_jolokia] {
         assert_has(&watching.awaits("firing", "dead-letter-growth", DLQ), "bulk (");

@@ -73,6 +73,9 @@ fn deaths_expiries_and_low_budgets_fire() {
     shop.queue("worn", "quorum", json!({ "x-delivery-limit": 3, "x-dead-letter-exchange": "dlx" }));
     shop.publish(["hung", "worn"].map(|queue| message("", queue, "{}", json!({}))));
     shop.abandon("worn", 2);
+    wait_until("its depth is reported", || {
+        shop.api("GET", "queues", &["worn"], json!(null))["messages"] == 1
+    });
     let _consumers = [("orders", Answer::DeadLetter), ("lossy", Answer::Abandon), ("hung", Answer::Hold)]
         .map(|(queue, answer)| Consumer::start(&shop, queue, move |_| answer));
     let by_api_alone = cli_for(&shop);
