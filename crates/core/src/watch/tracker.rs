@@ -161,8 +161,9 @@ impl Tracker {
             at,
             is_first: risen.is_none(),
             is_holding: in_flight > 0 && queue.consumer_count != Some(0) && queue.counters.finished.is_some(),
-            // RabbitMQ counts no rejection, but the next delivery shows one.
-            has_moved: finished > expired || (self.accounting == Accounting::Acks && delivered > redelivered),
+            has_moved: finished > expired
+                || (self.accounting == Accounting::Acks
+                    && self.has_rejected(&point, delivered > redelivered)),
             is_sound: completed > 0 && dead == 0,
         };
         let departures = self.holders.update(queue.consumers.as_ref(), &progress, &mut self.habits.handling);
@@ -173,6 +174,15 @@ impl Tracker {
         if is_fresh {
             self.period_start = point;
         }
+    }
+
+    /// RabbitMQ counts no rejection. The next delivery shows one, unless the consumers only hold ever more.
+    fn has_rejected(&self, now: &Point, has_new_deliveries: bool) -> bool {
+        let is_hoarding = || {
+            let held = self.series.points(2 * MINUTE).chain([now]).map(|point| point.in_flight);
+            held.clone().next() < Some(now.in_flight) && held.is_sorted()
+        };
+        now.totals.dead > self.series.last().totals.dead || (has_new_deliveries && !is_hoarding())
     }
 
     /// How many of `completed` may have come as redeliveries only because of a restart or a deploy.

@@ -112,6 +112,15 @@ fn a_hung_consumer_stalls_and_its_messages_grow_old() {
 }
 
 #[test]
+fn a_hung_consumer_stalls_though_it_keeps_taking_messages() {
+    let mut run = one_queue(5.0, Accounting::Acks);
+    run.watch(MINUTE);
+    (run.world.work().is_hung, run.world.work().prefetch) = (true, 1 << 40);
+    assert_eq!(said(run.watch(90 * SECOND)), ["firing stalled work.1"]);
+    assert_eq!(said(run.watch(10 * MINUTE)), NOTHING);
+}
+
+#[test]
 fn a_handler_that_takes_minutes_is_learned() {
     let mut run = one_queue(0.003, Accounting::Dequeues);
     run.world.work().longest_job = 3 * MINUTE;

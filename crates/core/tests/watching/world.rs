@@ -64,7 +64,7 @@ pub(crate) struct Queue {
     pub(crate) is_even: bool,
     dead_letters: usize,
     phase: f64,
-    prefetch: u64,
+    pub(crate) prefetch: u64,
     consumers: Arc<[Consumer]>,
     generation: u64,
     burst: (Millis, f64),
