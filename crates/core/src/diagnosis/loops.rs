@@ -55,7 +55,9 @@ impl Evidence {
         }
         let earlier = self.history.iter().rev().filter(|period| period.to <= self.live.from);
         let fruitless = earlier.take_while(|period| period.completed == Some(0));
-        Some(Laps::over(fruitless.chain([&self.live]))).filter(Laps::is_loop)
+        // One that should have come round between the readings, and did not, is over.
+        let goes_on = |laps: &Laps| live.redelivered > 0 || laps.lap() > live.length;
+        Some(Laps::over(fruitless.chain([&self.live]))).filter(Laps::is_loop).filter(goes_on)
     }
 
     fn loop_clues(&self, laps: &Laps) -> Vec<Clue> {
@@ -78,7 +80,8 @@ impl Evidence {
             return vec![self.clue(Cause::ConsumerTimeoutLoop, 0.93, with(fact))];
         }
         let is_listed = self.live.departures.is_some();
-        let is_unseen = is_listed && stayed.count() == 0 && !self.was_fetched;
+        let is_unseen =
+            is_listed && stayed.count() == 0 && !self.was_fetched && self.live.redelivered > Some(0);
         if laps.departures >= 2 || is_unseen {
             let fact = match laps.departures {
                 0 => "no consumer stays long enough to be listed".into(),
@@ -97,6 +100,8 @@ impl Evidence {
         );
         if self.accounting == Accounting::Dequeues {
             return vec![crash];
+        } else if is_listed && staying.is_none() && !self.was_fetched {
+            return vec![self.clue(Cause::ConsumerCrashLoop, 0.5, with("it has no consumer now".into()))];
         }
         let why_uncounted = match self.profile.delivery_limit {
             None => "the queue has no delivery limit, so no return is counted".into(),
@@ -150,5 +155,41 @@ impl Evidence {
             clues.push(self.clue(Cause::StackedRedelivery, 0.3, vec![fact]));
         }
         clues
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::watch::{Consumer, MINUTE};
+
+    /// An hour in which five messages are held, and `redelivered` gives each minute's returns.
+    fn first_cause(redelivered: fn(i64) -> u64) -> Option<Cause> {
+        let period = |from, to, redelivered| Period {
+            from,
+            to,
+            redelivered: Some(redelivered),
+            completed: Some(0),
+            departures: Some(0),
+            depth: Some(5),
+            in_flight: Some(5),
+            ..Period::default()
+        };
+        let evidence = Evidence {
+            history: (0..61).map(|at| period(at * MINUTE, (at + 1) * MINUTE, redelivered(at))).collect(),
+            live: period(61 * MINUTE, 61 * MINUTE + 7000, 0),
+            consumers: vec![(Consumer { timeout: Some(30 * MINUTE), ..Consumer::default() }, true)],
+            ..Evidence::default()
+        };
+        evidence.rank().causes.first().map(|first| first.cause)
+    }
+
+    #[test]
+    fn the_history_shows_a_slow_loop_but_not_one_that_is_over() {
+        assert_eq!(
+            first_cause(|minute| if minute % 30 == 29 { 5 } else { 0 }),
+            Some(Cause::ConsumerTimeoutLoop)
+        );
+        assert_eq!(first_cause(|_| 6000), None);
     }
 }

@@ -48,6 +48,8 @@ pub(super) struct Tracker {
     pub(super) looping: Loop,
     pub(super) cohort: Option<Cohort>,
     emptied_at: Option<Millis>,
+    /// When its backlog was last clearly smaller than five minutes before.
+    pub(super) shrank_at: Option<Millis>,
     /// Whether its expiries are counted or can be estimated.
     pub(super) knows_expiry: bool,
     pub(super) fetched_at: Option<Millis>,
@@ -246,6 +248,11 @@ impl Tracker {
 
     fn follow_cohort(&mut self, at: Millis, left: u64, is_working: bool, is_first: bool) {
         let Some(depth) = self.latest.depth else { return };
+        if depth > 0
+            && self.series.points(5 * MINUTE).next().is_some_and(|then| then.depth > depth + depth / 50)
+        {
+            self.shrank_at = Some(at);
+        }
         if let Some(cohort) = &mut self.cohort {
             cohort.left = cohort.left.saturating_sub(left).min(depth);
             if cohort.left > 0 {

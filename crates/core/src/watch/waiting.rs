@@ -43,8 +43,8 @@ impl Tracker {
         if age < self.habits.waiting.limit(LEAST_OLD) && !is_unchanged {
             return None;
         }
-        // A backlog that is being worked off needs nobody.
-        let is_shrinking = self.series.points(5 * MINUTE).any(|earlier| earlier.depth > self.depth());
+        // A backlog that is being worked off needs nobody, even if another burst has just added to it.
+        let is_shrinking = self.shrank_at.is_some_and(|at| self.now() - at < LEAST_OLD / 2);
         let summary = format!(
             "the oldest of {} has waited {}{}, with {}",
             counted(self.depth(), "message"),

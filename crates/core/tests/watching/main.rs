@@ -45,7 +45,7 @@ impl Run {
     }
 }
 
-/// The detectors were tuned on seeds below 100. `LAZARET_TEST_SEED` runs another.
+/// The detectors were tuned on seeds below 2000. `LAZARET_TEST_SEED` runs another.
 fn healthy_week(seed: u64, accounting: Accounting) {
     let seed = std::env::var("LAZARET_TEST_SEED").map_or(seed, |seed| seed.parse().unwrap());
     let (mut run, mut alerts) = (Run::of(World::new(seed, 200, accounting)), Vec::new());
@@ -73,10 +73,10 @@ fn healthy_week(seed: u64, accounting: Accounting) {
 
 #[test]
 fn a_healthy_week_on_rabbitmq_raises_no_alert() {
-    healthy_week(1001, Accounting::Acks);
+    healthy_week(2001, Accounting::Acks);
 }
 
 #[test]
 fn a_healthy_week_on_activemq_raises_no_alert() {
-    healthy_week(1002, Accounting::Dequeues);
+    healthy_week(2002, Accounting::Dequeues);
 }
