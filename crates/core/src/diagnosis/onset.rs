@@ -48,7 +48,7 @@ impl Evidence {
                 is_failing(&self.live).then_some((self.live.from, "this diagnosis alone, so it may be older"))
             })?;
         // Once a crash loop runs, its own reconnects are no deploys.
-        let reconnects = self.history.iter().filter(|period| period.from <= at).filter_map(|period| {
+        let mut reconnects = self.history.iter().filter(|period| period.from <= at).filter_map(|period| {
             let gone = period.departures.filter(|gone| *gone > 0)?;
             Some(Deploy {
                 at: period.to.min(at),
@@ -56,8 +56,8 @@ impl Evidence {
             })
         });
         let is_near = |deploy: &Deploy| (at - LONGEST_FUSE..=at + MARKED_LATE).contains(&deploy.at);
-        let nearest = reconnects.filter(is_near).next_back();
-        let mut deploys: Vec<_> = marks.iter().cloned().filter(is_near).collect();
+        let nearest = reconnects.rfind(is_near);
+        let mut deploys: Vec<_> = marks.iter().filter(|mark| is_near(mark)).cloned().collect();
         deploys.sort_by_key(|deploy| deploy.at.abs_diff(at));
         deploys.truncate(MOST_DEPLOYS);
         deploys.extend(nearest);

@@ -184,12 +184,8 @@ impl Watcher {
                 );
             }
             if is_work {
-                habits.expiries.close_minute(
-                    from,
-                    counts.expired,
-                    counts.traffic(),
-                    is_firing(Kind::ExpirySurge),
-                );
+                let expired = counts.expired.saturating_sub(counts.belated);
+                habits.expiries.close_minute(from, expired, counts.traffic(), is_firing(Kind::ExpirySurge));
             }
             // A minute with a deploy in it says nothing about retries.
             if is_work && (counts.departures == 0 || counts.redelivered == 0) {
