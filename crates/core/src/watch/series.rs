@@ -97,6 +97,10 @@ impl Series {
             (kept.depth, kept.in_flight) = (kept.depth.max(gone.depth), kept.in_flight.max(gone.in_flight));
             kept.step = kept.step.max(gone.step);
         }
+        // Doubling would waste megabytes over thousands of queues.
+        if points.len() == points.capacity() {
+            points.reserve_exact(4);
+        }
         points.push_back(point);
     }
 

@@ -43,7 +43,7 @@ impl Cli {
     pub(crate) fn await_diagnosis(&self, line: &str, cause: &str) -> Value {
         wait_for(&format!("{line} is diagnosed as {cause}"), || {
             let diagnosis = self.run(&format!("diagnose {line} --json")).json();
-            println!("{} {}", diagnosis["verdict"], diagnosis["readings"]);
+            eprintln!("{} {}", diagnosis["verdict"], diagnosis["readings"]);
             (diagnosis["causes"][0]["cause"] == cause && diagnosis["decided"] == true).then_some(diagnosis)
         })
     }
@@ -87,7 +87,7 @@ impl Watching<'_> {
 impl Drop for Watching<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            println!("{}{}", self.notes(), self.cli.read(&format!("{}.out", self.name)));
+            eprintln!("{}{}", self.notes(), self.cli.read(&format!("{}.out", self.name)));
         }
     }
 }
