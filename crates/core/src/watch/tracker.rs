@@ -48,6 +48,8 @@ pub(super) struct Tracker {
     pub(super) looping: Loop,
     pub(super) cohort: Option<Cohort>,
     emptied_at: Option<Millis>,
+    /// When its backlog was last clearly smaller than five minutes before.
+    pub(super) shrank_at: Option<Millis>,
     /// Whether its expiries are counted or can be estimated.
     pub(super) knows_expiry: bool,
     pub(super) fetched_at: Option<Millis>,
@@ -161,8 +163,9 @@ impl Tracker {
             at,
             is_first: risen.is_none(),
             is_holding: in_flight > 0 && queue.consumer_count != Some(0) && queue.counters.finished.is_some(),
-            // RabbitMQ counts no rejection, but the next delivery shows one.
-            has_moved: finished > expired || (self.accounting == Accounting::Acks && delivered > redelivered),
+            has_moved: finished > expired
+                || (self.accounting == Accounting::Acks
+                    && self.has_rejected(&point, delivered > redelivered)),
             is_sound: completed > 0 && dead == 0,
         };
         let departures = self.holders.update(queue.consumers.as_ref(), &progress, &mut self.habits.handling);
@@ -173,6 +176,15 @@ impl Tracker {
         if is_fresh {
             self.period_start = point;
         }
+    }
+
+    /// RabbitMQ counts no rejection. The next delivery shows one, unless the consumers only hold ever more.
+    fn has_rejected(&self, now: &Point, has_new_deliveries: bool) -> bool {
+        let is_hoarding = || {
+            let held = self.series.points(2 * MINUTE).chain([now]).map(|point| point.in_flight);
+            held.clone().next() < Some(now.in_flight) && held.is_sorted()
+        };
+        now.totals.dead > self.series.last().totals.dead || (has_new_deliveries && !is_hoarding())
     }
 
     /// How many of `completed` may have come as redeliveries only because of a restart or a deploy.
@@ -236,6 +248,11 @@ impl Tracker {
 
     fn follow_cohort(&mut self, at: Millis, left: u64, is_working: bool, is_first: bool) {
         let Some(depth) = self.latest.depth else { return };
+        if depth > 0
+            && self.series.points(5 * MINUTE).next().is_some_and(|then| then.depth > depth + depth / 50)
+        {
+            self.shrank_at = Some(at);
+        }
         if let Some(cohort) = &mut self.cohort {
             cohort.left = cohort.left.saturating_sub(left).min(depth);
             if cohort.left > 0 {

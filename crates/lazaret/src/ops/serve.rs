@@ -148,7 +148,8 @@ impl Service {
             Self { context: context.clone(), views: Vec::new(), deliveries: Vec::new(), drains: Vec::new() };
         let mut tasks = Tasks::default();
         for receiver in &context.config.receivers {
-            let courier = Courier::new(context, receiver.clone(), events.clone())?;
+            let brokers = targets.iter().map(|target| target.on.key.clone()).collect();
+            let courier = Courier::new(context, receiver.clone(), brokers, events.clone())?;
             service.deliveries.push(courier.tally.clone());
             tasks.couriers.push(courier);
         }
