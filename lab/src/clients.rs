@@ -11,7 +11,7 @@ use crate::process::run;
 
 pub const SPRING: &str = "3.2.8";
 
-fn sources() -> PathBuf {
+pub(crate) fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("clients")
 }
 
@@ -91,5 +91,6 @@ pub fn prepare() -> Result<()> {
         run(Command::new(&ruff).args(check).arg("--no-cache").arg(sources()))?;
     }
     crate::RELEASES.iter().try_for_each(|release| build("activemq", release).map(drop))?;
+    crate::guarded::prepare()?;
     build("spring", SPRING).map(drop)
 }

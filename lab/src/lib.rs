@@ -10,6 +10,7 @@ mod activemq;
 mod certificates;
 pub mod clients;
 mod consumer;
+pub mod guarded;
 pub mod install;
 mod node;
 mod process;

@@ -99,6 +99,7 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
     };
     if only.is_none() {
         succeed(&mut tests(&["--lib"], "2"))?;
+        succeed(&mut tests(&["--doc"], "2"))?;
         for suite in suites_without_a_broker()? {
             succeed(&mut tests(&["--test", &suite], "2"))?;
         }

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
 use lazaret_topology::Role;
+pub use rabbitmq::guarding;
 pub use reading::{Arrival, Change, PeekRequest, Peeked, Purpose, ReadPlan, Reader, Shortfall};
 pub use sending::{Courier, Errand, Outcome, Room, Route};
 use serde::Serialize;

@@ -16,6 +16,7 @@ use crate::{files, time};
 #[serde(default, deny_unknown_fields)]
 struct File {
     brokers: BTreeMap<String, BrokerEntry>,
+    guard: lazaret_proxy::Settings,
     masking: Masking,
     protobuf: Option<Protobuf>,
     replay: ReplaySettings,
@@ -68,6 +69,7 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 
 pub struct Config {
     brokers: BTreeMap<String, BrokerEntry>,
+    pub guard: lazaret_proxy::Settings,
     pub masker: Masker,
     pub decoder: Decoder,
     pub replay: ReplaySettings,
@@ -100,6 +102,7 @@ impl Config {
         let rules = serde_json::to_vec(&file.grouping).unwrap_or_default();
         Ok(Self {
             brokers: file.brokers,
+            guard: file.guard,
             masker: Masker::new(&file.masking.add, &file.masking.remove),
             decoder: Decoder { descriptors: descriptors.transpose()? },
             replay: file.replay,

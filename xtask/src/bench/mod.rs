@@ -2,6 +2,7 @@
 
 mod activemq;
 mod broker;
+mod guard;
 mod vault;
 
 use std::path::{Path, PathBuf};
@@ -30,6 +31,7 @@ pub(crate) struct Arguments {
 enum Part {
     Quorum,
     Classic,
+    Guard,
     Ramp,
     Vault,
     Activemq,
@@ -58,6 +60,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         .filter(|(part, _)| is_wanted(*part))
     {
         bench.capture_and_replay(kind, arguments.letters)?;
+    }
+    if is_wanted(Part::Guard) {
+        bench.guard(arguments.letters)?;
     }
     if is_wanted(Part::Ramp) {
         bench.ramp_and_rate(arguments.letters)?;

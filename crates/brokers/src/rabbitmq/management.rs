@@ -46,8 +46,8 @@ pub(super) struct Snapshot {
 
 pub(super) struct Management {
     pub(super) http: Http,
-    vhost: String,
-    tags: Vec<String>,
+    pub(super) vhost: String,
+    pub(super) tags: Vec<String>,
     pub(super) has_statistics: bool,
 }
 

@@ -3,6 +3,7 @@
 mod courier;
 mod demo;
 mod figures;
+pub mod guarding;
 mod link;
 mod management;
 mod peek;

@@ -83,6 +83,8 @@ pub(super) enum Command {
     Edit(edit::EditArgs),
     /// List, show, pause, resume or cancel jobs
     Jobs(jobs::JobsArgs),
+    /// Run the proxy that bounds retries on RabbitMQ
+    Guard(super::guard::GuardArgs),
     /// Decide about letters that are in doubt
     Settle(upkeep::SettleArgs),
     /// Set letters aside, or bring them back

@@ -4,6 +4,7 @@ mod args;
 mod capture;
 mod classes;
 mod edit;
+mod guard;
 mod jobs;
 mod letters;
 mod queues;
@@ -104,6 +105,7 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Restore(args) => replay::restore(session, args).await,
         Command::Edit(args) => edit::edit(session, args).await,
         Command::Jobs(args) => jobs::jobs(session, args).await,
+        Command::Guard(args) => guard::guard(session, args).await,
         Command::Settle(args) => upkeep::settle(session, args).await,
         Command::Archive(args) => upkeep::archive(session, args).await,
         Command::Prune(args) => upkeep::prune(session, args).await,

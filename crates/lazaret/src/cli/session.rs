@@ -17,7 +17,7 @@ use crate::context::{Context, Stop};
 use crate::files::Output;
 
 pub(super) struct Session {
-    global: Global,
+    pub(super) global: Global,
     pub(super) terminal: Terminal,
     pub(super) config: Arc<Config>,
     pub(super) masker: Masker,

@@ -7,6 +7,7 @@ mod capture;
 mod connecting;
 mod crashes;
 mod frameworks;
+mod guard;
 mod jobs;
 mod peek;
 mod protect;

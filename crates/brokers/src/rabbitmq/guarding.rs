@@ -1,0 +1,1 @@
+//! What the guard needs to know of a vhost.

@@ -1,0 +1,1 @@
+//! A delivery limit for RabbitMQ consumers.

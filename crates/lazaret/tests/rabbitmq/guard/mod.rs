@@ -1,0 +1,1 @@
+//! The guard, through the proxy and through the library.

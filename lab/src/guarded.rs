@@ -1,0 +1,5 @@
+//! Clients that run through the guard.
+
+pub(crate) fn prepare() -> anyhow::Result<()> {
+    Ok(())
+}
