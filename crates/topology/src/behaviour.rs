@@ -46,6 +46,14 @@ pub struct Behaviour {
     pub lifted_limit: i64,
     /// Whether a policy's `expires` overrides a quorum queue's argument; otherwise the lower wins.
     pub policy_expires_wins: bool,
+    /// Whether a consumer timeout on a quorum queue spends budget.
+    pub quorum_timeout_counts: bool,
+    /// Whether a consumer of a quorum queue can set its own `x-consumer-timeout`. Otherwise that is ignored.
+    pub consumer_argument_timeout: bool,
+    /// Whether classic queues time consumers out. Otherwise they refuse the argument and ignore the policy.
+    pub classic_timeout: bool,
+    /// Whether quorum queues can delay a retry. Otherwise they ignore the arguments and refuse the policy.
+    pub delayed_retry: bool,
 }
 
 const V3_13: Behaviour = Behaviour {
@@ -58,6 +66,10 @@ const V3_13: Behaviour = Behaviour {
     reports_limit: false,
     lifted_limit: 1_000_000,
     policy_expires_wins: true,
+    quorum_timeout_counts: true,
+    consumer_argument_timeout: false,
+    classic_timeout: true,
+    delayed_retry: false,
 };
 const V4_0: Behaviour = Behaviour {
     since: Version::new(4, 0),
@@ -73,6 +85,10 @@ const V4_3: Behaviour = Behaviour {
     nack_counts: false,
     carried_count_spends: true,
     lifted_limit: -1,
+    quorum_timeout_counts: false,
+    consumer_argument_timeout: true,
+    classic_timeout: false,
+    delayed_retry: true,
     ..V4_1
 };
 

@@ -24,6 +24,12 @@ pub struct Settings {
     pub max_length: Option<u64>,
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
+    /// Milliseconds. `None` leaves it to the broker's own setting, where the queue's type has timeouts at all.
+    pub consumer_timeout: Option<u64>,
+    /// The shortest delay of a retry, in milliseconds, if returns that do not count are delayed too.
+    pub uncounted_retry_delay: Option<u64>,
+    /// Whether any return is delayed.
+    pub delays_retries: bool,
 }
 
 pub(crate) struct Layers<'a> {
@@ -75,7 +81,18 @@ impl<'a> Layers<'a> {
             _ => Overflow::DropHead,
         };
         let policy_expires = self.policies("expires").filter_map(Value::as_u64).min();
+        let retry_delay =
+            self.lowest("delayed-retry-min").filter(|delay| *delay > 0 && quorum && behaviour.delayed_retry);
+        let delayed = self
+            .policies("delayed-retry-type")
+            .chain(self.argument("delayed-retry-type"))
+            .next()
+            .and_then(Value::as_str)
+            .filter(|_| retry_delay.is_some());
         Settings {
+            consumer_timeout: self.lowest("consumer-timeout").filter(|_| quorum || behaviour.classic_timeout),
+            uncounted_retry_delay: retry_delay.filter(|_| matches!(delayed, Some("all" | "returned"))),
+            delays_retries: matches!(delayed, Some("all" | "returned" | "failed")),
             delivery_limit: self.delivery_limit(behaviour).filter(|_| quorum),
             dead_letter_exchange: self.argument_first("dead-letter-exchange").map(Into::into),
             dead_letter_key: self.argument_first("dead-letter-routing-key").map(Into::into),
