@@ -15,7 +15,7 @@ pub const OVERHEAD: usize = 8;
 /// What a content header's payload adds to the properties.
 pub const HEADER_PREFIX: usize = 12;
 
-const END: u8 = 0xce;
+pub(crate) const END: u8 = 0xce;
 const BASIC_CLASS: u16 = 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,24 +33,28 @@ pub struct Frame {
     pub payload: Bytes,
 }
 
+/// The type, if the protocol has it, the channel and the payload's size, once they have arrived.
+pub(crate) fn prefix(bytes: &[u8]) -> Option<(Option<Kind>, u16, u32)> {
+    let mut cursor = Cursor(bytes);
+    let kind = match cursor.u8().ok()? {
+        1 => Some(Kind::Method),
+        2 => Some(Kind::Header),
+        3 => Some(Kind::Body),
+        8 => Some(Kind::Heartbeat),
+        _ => None,
+    };
+    Some((kind, cursor.u16().ok()?, cursor.u32().ok()?))
+}
+
 impl Frame {
     /// Takes one whole frame off the front of `buffer`, if there is one.
     pub fn split_from(buffer: &mut BytesMut) -> Result<Option<Self>, Error> {
-        let mut cursor = Cursor(buffer);
-        let (Ok(kind), Ok(channel), Ok(size)) = (cursor.u8(), cursor.u16(), cursor.u32()) else {
-            return Ok(None);
-        };
-        let kind = match kind {
-            1 => Kind::Method,
-            2 => Kind::Header,
-            3 => Kind::Body,
-            8 => Kind::Heartbeat,
-            _ => return Err(Malformed("frame").into()),
-        };
+        let Some((kind, channel, size)) = prefix(buffer) else { return Ok(None) };
+        let kind = kind.ok_or(Malformed("frame"))?;
         if size as usize > MAX_FRAME {
             return Err(Error::TooLarge { what: "frame", size: size.into(), limit: MAX_FRAME as u64 });
         }
-        match cursor.0.get(size as usize) {
+        match buffer.get(OVERHEAD - 1 + size as usize) {
             None => return Ok(None),
             Some(&END) => {}
             Some(_) => return Err(Malformed("frame end").into()),
@@ -63,9 +67,7 @@ impl Frame {
 
     /// The body size and the properties of a content header.
     pub fn content_header(mut self) -> Result<(usize, Bytes), Error> {
-        let mut cursor = Cursor(&self.payload);
-        cursor.take(4)?;
-        let size = cursor.u64()?;
+        let (size, _) = crate::passing::content_header(&self.payload)?;
         if size > MAX_BODY {
             return Err(Error::TooLarge { what: "body", size, limit: MAX_BODY });
         }

@@ -9,6 +9,7 @@ mod error;
 pub mod frame;
 mod handshake;
 pub mod method;
+pub mod passing;
 mod properties;
 mod table;
 mod wire;

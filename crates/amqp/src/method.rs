@@ -85,12 +85,17 @@ pub enum Request<'a> {
         requeue: bool,
     },
     SelectConfirms,
+    SelectTransactions,
+    Commit,
+    Rollback,
+    /// Gives back all that the channel holds.
+    Recover,
 }
 
 const NORMAL_CLOSE: &[u8] = b"\0\xc8\0\0\0\0\0";
 const RESERVED: &[u8] = &[0, 0];
 
-fn bits<const N: usize>(flags: [bool; N]) -> u8 {
+pub(crate) fn bits<const N: usize>(flags: [bool; N]) -> u8 {
     flags.iter().rev().fold(0, |bits, flag| bits << 1 | u8::from(*flag))
 }
 
@@ -118,7 +123,11 @@ impl Request<'_> {
             Self::Ack { .. } => (60, 80),
             Self::Reject { .. } => (60, 90),
             Self::Nack { .. } => (60, 120),
+            Self::Recover => (60, 110),
             Self::SelectConfirms => (85, 10),
+            Self::SelectTransactions => (90, 10),
+            Self::Commit => (90, 20),
+            Self::Rollback => (90, 30),
         }
     }
 
@@ -173,7 +182,12 @@ impl Request<'_> {
                 out.extend_from_slice(RESERVED);
             }
             Self::Close | Self::CloseChannel => out.extend_from_slice(NORMAL_CLOSE),
-            Self::CloseOk | Self::CloseChannelOk => {}
+            Self::CloseOk
+            | Self::CloseChannelOk
+            | Self::SelectTransactions
+            | Self::Commit
+            | Self::Rollback => {}
+            Self::Recover => out.push(bits([true])),
             Self::OpenChannel | Self::SelectConfirms => out.push(0),
             Self::Prefetch(count) => {
                 out.put_u32(0);
@@ -283,9 +297,13 @@ impl Reply {
             (60, method @ (80 | 120)) => {
                 Self::Confirm { tag: cursor.u64()?, multiple: cursor.u8()? & 1 != 0, accepted: method == 80 }
             }
-            (10, 41 | 51) | (20, 11 | 41) | (40, 11 | 21) | (50, 21 | 41) | (60, 11 | 21 | 31) | (85, 11) => {
-                Self::Ok
-            }
+            (10, 41 | 51)
+            | (20, 11 | 41)
+            | (40, 11 | 21)
+            | (50, 21 | 41)
+            | (60, 11 | 21 | 31 | 111)
+            | (85, 11)
+            | (90, 11 | 21 | 31) => Self::Ok,
             _ => return Err(Malformed("method that was not asked for")),
         })
     }

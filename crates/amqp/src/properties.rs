@@ -96,6 +96,12 @@ impl<'a> Properties<'a> {
         self
     }
 
+    #[must_use]
+    pub fn without(mut self, property: Property) -> Self {
+        self.0[property as usize] = None;
+        self
+    }
+
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
         let present = || Property::ALL.into_iter().filter_map(|(key, _)| Some((key, self.get(key)?)));
         let mut out = Vec::with_capacity(present().map(|(_, value)| value.len() + 4).sum::<usize>() + 2);

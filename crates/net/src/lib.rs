@@ -5,7 +5,7 @@ mod tls;
 mod transport;
 
 pub use address::{InvalidUrl, Node, Secret, percent_decode};
-pub use tls::TlsFiles;
+pub use tls::{Acceptor, Dialer, Socket, TlsFiles};
 pub use transport::Transport;
 
 #[derive(Debug, thiserror::Error)]

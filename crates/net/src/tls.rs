@@ -1,12 +1,14 @@
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::{Error, Node};
 
@@ -57,26 +59,77 @@ impl TlsFiles {
                 .map_err(|cause| Error::Tls(cause.to_string()))?
                 .with_root_certificates(roots);
         let Some(certificate) = &self.certificate else { return Ok(builder.with_no_client_auth()) };
-        let key_path = self.key.as_ref().unwrap_or(certificate);
-        let key = PrivateKeyDer::from_pem_file(key_path).map_err(|cause| unreadable(key_path, cause))?;
+        let (key, key_path) = self.key_of(certificate)?;
         builder
             .with_client_auth_cert(certificates(certificate)?, key)
             .map_err(|cause| unreadable(key_path, cause))
     }
+
+    fn key_of<'a>(&'a self, certificate: &'a Path) -> Result<(PrivateKeyDer<'static>, &'a Path), Error> {
+        let path = self.key.as_deref().unwrap_or(certificate);
+        Ok((PrivateKeyDer::from_pem_file(path).map_err(|cause| unreadable(path, cause))?, path))
+    }
 }
 
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
-pub(crate) async fn connect(node: &Node, tls: Option<&TlsFiles>) -> Result<Box<dyn Socket>, Error> {
-    let config = tls.map(|files| files.client_config(true)).transpose()?;
-    let unreachable = |cause| Error::Unreachable(format!("{node}: {cause}"));
-    let stream = TcpStream::connect((node.host.as_str(), node.port)).await.map_err(unreachable)?;
-    stream.set_nodelay(true).map_err(unreachable)?;
-    let Some(config) = config else { return Ok(Box::new(stream)) };
-    let failed = |cause: String| Error::Tls(format!("TLS with {node} failed: {cause}"));
-    let name = ServerName::try_from(node.host.clone()).map_err(|cause| failed(cause.to_string()))?;
-    let secured = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
-    Ok(Box::new(secured.map_err(|cause| failed(cause.to_string()))?))
+/// Makes connections, having read the TLS files once.
+pub struct Dialer(Option<TlsConnector>);
+
+impl Dialer {
+    pub fn new(tls: Option<&TlsFiles>) -> Result<Self, Error> {
+        let config = tls.map(|files| files.client_config(true)).transpose()?;
+        Ok(Self(config.map(|config| Arc::new(config).into())))
+    }
+
+    /// Gives the socket, and the address that the node's name led to.
+    pub async fn connect(&self, node: &Node) -> Result<(Box<dyn Socket>, SocketAddr), Error> {
+        let unreachable = |cause| Error::Unreachable(format!("{node}: {cause}"));
+        let stream = TcpStream::connect((node.host.as_str(), node.port)).await.map_err(unreachable)?;
+        let address = stream.set_nodelay(true).and_then(|()| stream.peer_addr()).map_err(unreachable)?;
+        let Some(connector) = &self.0 else { return Ok((Box::new(stream), address)) };
+        let failed = |cause: String| Error::Tls(format!("TLS with {node} failed: {cause}"));
+        let name = ServerName::try_from(node.host.clone()).map_err(|cause| failed(cause.to_string()))?;
+        let secured = connector.connect(name, stream).await;
+        Ok((Box::new(secured.map_err(|cause| failed(cause.to_string()))?), address))
+    }
+}
+
+/// Takes connections: with TLS if the files name a certificate, and if they name a CA file too, only
+/// from clients with a certificate that it has signed.
+pub struct Acceptor(Option<TlsAcceptor>);
+
+impl Acceptor {
+    pub fn new(files: &TlsFiles) -> Result<Self, Error> {
+        let Some(certificate) = &files.certificate else { return Ok(Self(None)) };
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = match &files.ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(path) => {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(certificates(path)?);
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                    .build()
+                    .map_err(|cause| unreadable(path, cause))?
+            }
+        };
+        let (chain, (key, key_path)) = (certificates(certificate)?, files.key_of(certificate)?);
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(|cause| Error::Tls(cause.to_string()))?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
+            .map_err(|cause| unreadable(key_path, cause))?;
+        Ok(Self(Some(Arc::new(config).into())))
+    }
+
+    pub async fn accept(&self, stream: TcpStream) -> std::io::Result<Box<dyn Socket>> {
+        stream.set_nodelay(true)?;
+        Ok(match &self.0 {
+            Some(acceptor) => Box::new(acceptor.accept(stream).await?),
+            None => Box::new(stream),
+        })
+    }
 }

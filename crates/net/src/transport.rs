@@ -12,8 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::tls::{self, Socket};
-use crate::{Error, Node, TlsFiles};
+use crate::{Dialer, Error, Node, Socket, TlsFiles};
 
 const READ_SIZE: usize = 256 << 10;
 
@@ -39,7 +38,7 @@ impl Transport {
         interval: Duration,
         patience: Duration,
     ) -> Result<Self, Error> {
-        let (socket, write_half) = tokio::io::split(tls::connect(node, tls).await?);
+        let (socket, write_half) = tokio::io::split(Dialer::new(tls)?.connect(node).await?.0);
         let (to_writer, outgoing) = mpsc::unbounded_channel();
         let writer = tokio::spawn(write(write_half, outgoing, keep_alive, interval));
         Ok(Self {
