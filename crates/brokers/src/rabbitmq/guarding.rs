@@ -1,1 +1,140 @@
-//! What the guard needs to know of a vhost.
+//! What the guard needs of a vhost: its topology, and a confirmed publish.
+
+use std::sync::Arc;
+
+use lazaret_amqp::{
+    Channel, Closed, Connection, Content, Endpoint, Error as Failure, Event, Request, Table, TableBuilder,
+};
+use lazaret_core::{Error, ErrorKind, Result};
+use lazaret_topology::{Behaviour, Headers, Topology, Version};
+use reqwest::Method;
+
+use super::Rabbit;
+use super::link::Link;
+use super::router::MessageHeaders;
+
+/// A message's headers, for the routing model.
+pub fn routed_by(headers: Table<'_>) -> impl Headers {
+    MessageHeaders(headers)
+}
+
+/// Logs in, and gives the broker's version.
+pub async fn greet(endpoint: &Endpoint) -> Result<String> {
+    let link = Link::connect(endpoint.clone()).await?;
+    link.close().await;
+    Ok(link.server.version)
+}
+
+/// Reads one vhost's topology, again and again. It keeps no AMQP connection open.
+pub struct Surveyor {
+    endpoint: Endpoint,
+    management: Option<String>,
+    known: Option<Rabbit>,
+}
+
+impl Surveyor {
+    pub fn new(endpoint: Endpoint, management: Option<String>) -> Self {
+        Self { endpoint, management, known: None }
+    }
+
+    pub async fn survey(&mut self) -> Result<Arc<Topology>> {
+        let rabbit = match self.known.take() {
+            Some(known) => known,
+            None => Rabbit::connect(self.endpoint.clone(), self.management.as_deref()).await?,
+        };
+        rabbit.link.close().await;
+        // The guard outlives upgrades of the broker.
+        let columns = [("columns", "rabbitmq_version")];
+        let overview = rabbit.management.request(Method::GET, &["overview"], &columns, None).await?;
+        let version = overview.and_then(|overview| Version::parse(overview["rabbitmq_version"].as_str()?));
+        let snapshot = rabbit.management.snapshot(Behaviour::of(version.unwrap_or(rabbit.version))).await?;
+        self.known = Some(rabbit);
+        Ok(snapshot.topology)
+    }
+}
+
+/// A queue to declare if it does not exist.
+pub struct Shelter<'a> {
+    pub name: &'a str,
+    pub arguments: TableBuilder,
+}
+
+/// Publishes one message at a time, on a connection of its own.
+pub struct Porter {
+    endpoint: Endpoint,
+    open: Option<(Connection, Channel)>,
+}
+
+async fn confirming(connection: &mut Connection) -> Result<Channel, Failure> {
+    let channel = connection.open_channel().await?;
+    connection.call(channel, Request::SelectConfirms).await.map(|_| channel)
+}
+
+impl Porter {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, open: None }
+    }
+
+    /// Returns once the broker has routed and confirmed the message. It waits out a resource alarm, since a
+    /// publish that is given up can still arrive. [`ErrorKind::Input`] means that the message can never be sent.
+    pub async fn carry(&mut self, content: &Content, shelter: Option<&Shelter<'_>>) -> Result<()> {
+        match self.try_carry(content, shelter).await {
+            Ok(None) => Ok(()),
+            Ok(Some(refusal)) => Err(Error::refused(refusal)),
+            Err(failure) => {
+                let is_too_large = matches!(failure, Failure::TooLarge { .. });
+                let kind = if is_too_large { ErrorKind::Input } else { ErrorKind::Unavailable };
+                Err(Error { kind, message: failure.to_string(), cure: Vec::new() })
+            }
+        }
+    }
+
+    async fn ready(&mut self) -> Result<(Connection, Channel), Failure> {
+        // A question shows whether an idle connection still lives, and unlike a publish it can be repeated.
+        if let Some((mut connection, channel)) = self.open.take()
+            && connection.call(channel, Request::SelectConfirms).await.is_ok()
+        {
+            return Ok((connection, channel));
+        }
+        let mut connection = Connection::open(&self.endpoint, "lazaret guard").await?;
+        confirming(&mut connection).await.map(|channel| (connection, channel))
+    }
+
+    async fn try_carry(
+        &mut self,
+        content: &Content,
+        shelter: Option<&Shelter<'_>>,
+    ) -> Result<Option<&'static str>, Failure> {
+        let (mut connection, mut channel) = self.ready().await?;
+        if let Some(Shelter { name, arguments }) = shelter {
+            match connection.call(channel, Request::InspectQueue { name }).await {
+                Err(failure) if failure.channel_code() == Some(Closed::NOT_FOUND) => {
+                    channel = confirming(&mut connection).await?;
+                    let declare =
+                        Request::DeclareQueue { name, exclusive: false, arguments: arguments.as_table() };
+                    connection.call(channel, declare).await?
+                }
+                answer => answer?,
+            };
+        }
+        connection.publish(channel, content)?;
+        let mut refusal = None;
+        loop {
+            match connection.event().await? {
+                Event::Returned(_) => refusal = Some("it reached no queue"),
+                Event::Confirm { accepted, .. } => {
+                    self.open = Some((connection, channel));
+                    return Ok(if accepted { refusal } else { Some("the queue refused it; is it full?") });
+                }
+                Event::ChannelClosed(_, closed) => return Err(Failure::ChannelClosed(closed)),
+                _ => {}
+            }
+        }
+    }
+
+    pub async fn close(&mut self) {
+        if let Some((mut connection, _)) = self.open.take() {
+            connection.close().await;
+        }
+    }
+}

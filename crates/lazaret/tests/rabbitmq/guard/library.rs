@@ -1,0 +1,156 @@
+//! What only the library does.
+
+use std::time::Duration;
+
+use lazaret_guard::lapin::{Connection, ConnectionProperties};
+use lazaret_guard::{Error, Failure, Guard, Message};
+use lazaret_lab::{block_on, message, wait_until};
+use serde_json::json;
+
+use super::worker::{Act, Worker, blind_library, fail_poison, id_of, library};
+use super::{healthy, named, own_limit, poison, work_queue};
+use crate::{Shop, headers, version};
+
+#[test]
+fn a_permanent_failure_is_dead_lettered_at_once_and_a_panic_is_a_failure() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "classic", json!({}));
+    shop.publish(["invalid", "panic", "ok0"].map(|id| named("work", id)));
+    let guard = library(&shop, "work").limit(2);
+    let worker = Worker::on_lapin(&shop, async move |connection, seen, shutdown| {
+        let handler = move |message: Message| {
+            seen.add(&id_of(&message));
+            async move {
+                assert!(message.body() != b"panic", "index out of bounds");
+                if message.body() == b"invalid" {
+                    Err(Failure::permanent("no such customer"))
+                } else {
+                    Ok(())
+                }
+            }
+        };
+        guard.run(connection, handler, shutdown).await
+    });
+    shop.await_depth("work.dlq", 2);
+    worker.seen.await_healthy(1);
+    assert_eq!(["invalid", "panic"].map(|id| worker.seen.times(id)), [1, 3]);
+
+    shop.cli.ok("capture work.dlq");
+    for (reason, words) in [("exception", "no such customer"), ("exhausted", "panicked: index out of bounds")]
+    {
+        let class = shop.cli.classes(&format!("--reason {reason}")).remove(0);
+        assert!(class["origin"] == "work" && class["summary"].to_string().contains(words), "{class}");
+    }
+}
+
+#[test]
+fn a_failed_batch_is_tried_one_by_one() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "quorum", own_limit("quorum", 3));
+    poison(&shop, "work", 50);
+    let guard = library(&shop, "work");
+    let worker = Worker::on_lapin(&shop, async move |connection, seen, shutdown| {
+        let handler = move |batch: Vec<Message>| {
+            let ids: Vec<_> = batch.iter().map(id_of).collect();
+            let is_sound = !ids.contains(&"poison".into());
+            seen.add(&format!("batch of {}", ids.len()));
+            ids.iter().filter(|id| is_sound || *id == "poison").for_each(|id| _ = seen.add(id));
+            async move { is_sound.then_some(()).ok_or(Failure::transient("bad row")) }
+        };
+        guard.run_batches(connection, 17, Duration::from_secs(600), handler, shutdown).await
+    });
+    shop.await_poison_in("work.dlq");
+    worker.seen.await_healthy(50);
+    assert_eq!(["poison", "batch of 17"].map(|id| worker.seen.times(id)), [4, 3]);
+    assert!(healthy(50).iter().all(|id| worker.seen.times(id) == 1));
+}
+
+#[test]
+fn without_the_management_api_it_parks_each_of_many_at_once() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "quorum", json!({}));
+    shop.queue("plain", "classic", json!({}));
+    shop.publish(
+        (0..40).map(|number| message("", "work", number.to_string(), json!({ "message_id": "poison" }))),
+    );
+    shop.publish([message(
+        "",
+        "plain",
+        "",
+        json!({ "message_id": "poison", "headers": { "x-delivery-count": 50 } }),
+    )]);
+    let many = Worker::in_library(&shop, blind_library("work").limit(1).concurrency(8), fail_poison);
+    // From 4.3 a classic queue refuses the timeout, and must be consumed all the same.
+    let guard =
+        blind_library("plain").limit(2).parking_queue("dlq").consumer_timeout(Duration::from_secs(600));
+    let one = Worker::in_library(&shop, guard, fail_poison);
+    shop.await_queue("lazaret.parked.work", 40);
+    assert_eq!(headers(&shop.await_one("dlq"))["lazaret-guard-origin"], "plain");
+    assert_eq!([&many, &one].map(|worker| worker.seen.times("poison")), [80, 3]);
+
+    // A dead letter shows what it is, in a queue whose name does not.
+    shop.queue("review", "classic", json!({}));
+    shop.bind("dlx", "", "review");
+    shop.kill([named("orders", "poison")]);
+    Worker::in_library(&shop, blind_library("review").limit(0), fail_poison).seen.await_times("poison", 4);
+}
+
+#[test]
+fn it_sets_the_consumer_timeout_and_a_hung_handler_takes_no_neighbour_with_it() {
+    if version() < (4, 3) {
+        return;
+    }
+    let shop = Shop::new();
+    work_queue(&shop, "work", "quorum", own_limit("quorum", 2));
+    poison(&shop, "work", 20);
+    let guard = library(&shop, "work").consumer_timeout(Duration::from_millis(1000));
+    let worker =
+        Worker::in_library(&shop, guard, |id, _, _| if id == "poison" { Act::Hang } else { Act::Succeed });
+    shop.await_poison_in("work.dlq");
+    worker.seen.await_healthy(20);
+}
+
+#[test]
+fn a_shutdown_finishes_what_was_fetched_and_cuts_pauses_short() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "classic", json!({}));
+    poison(&shop, "work", 20);
+    let guard = library(&shop, "work").backoff(Duration::from_secs(600)).grace(Duration::from_secs(600));
+    let (release, released) = tokio::sync::watch::channel(false);
+    let worker = Worker::on_lapin(&shop, async move |connection, seen, shutdown| {
+        let handler = move |message: Message| {
+            let (seen, mut released) = (seen.clone(), released.clone());
+            async move {
+                let _ = message.body() == b"poison"
+                    || released.wait_for(|is_released| *is_released).await.is_ok();
+                seen.add(&id_of(&message));
+                if message.body() == b"poison" { Err(Failure::transient("later")) } else { Ok(()) }
+            }
+        };
+        let shutdown = async {
+            shutdown.await;
+            release.send_replace(true);
+        };
+        guard.run(connection, handler, shutdown).await
+    });
+    wait_until("all are fetched", || shop.depth("work") == 0);
+    let seen = worker.seen.clone();
+    drop(worker);
+    assert!(healthy(20).iter().all(|id| seen.times(id) == 1) && seen.times("poison") == 1);
+    shop.await_poison_in("work");
+}
+
+#[test]
+fn a_slip_in_its_settings_is_an_error() {
+    let shop = Shop::new();
+    let connection = block_on(Connection::connect(&shop.url(), ConnectionProperties::default())).unwrap();
+    let fails = |guard: Guard| {
+        block_on(guard.run(&connection, async |_| Ok(()), std::future::pending())).unwrap_err()
+    };
+    let wrong_login = Guard::new("orders").management(&shop.broker.management, "guest", "hunter2");
+    assert!(!format!("{wrong_login:?}").contains("Basic"));
+    assert!(fails(wrong_login).to_string().contains("check its URL, the login"));
+    assert!(fails(Guard::new("orders").management("mq:15672", "", "")).to_string().contains("http://"));
+    assert!(matches!(fails(Guard::new("q".repeat(256))), Error::NameTooLong));
+    assert!(fails(Guard::new("odrers")).to_string().contains("no queue 'odrers'"));
+}

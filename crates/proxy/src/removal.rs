@@ -1,0 +1,175 @@
+//! Takes a message out of its queue without losing it, or decides to leave it alone.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lazaret_amqp::{Content, Properties, Property, TableBuilder};
+use lazaret_brokers::guarding::{Shelter, routed_by};
+use lazaret_core::{Error, ErrorKind, Result, text};
+use lazaret_guard::policy::{Label, Parking, Reason, Route, Ticket, WayOut};
+use lazaret_topology::Topology;
+
+use crate::metrics::{Count, Series};
+use crate::shared::Shared;
+use crate::source::Rules;
+use crate::vhost::Vhost;
+
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// Once the client has gone, the copy here may be the only one. It gets this many more tries.
+const TRIES_ALONE: u32 = 12;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Ground {
+    Exhausted,
+    /// Giving it back would end it by the broker's own limit.
+    BrokersLimit,
+    /// With the rule's name.
+    Quarantined(Option<String>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// A copy is confirmed, so the original can be acknowledged.
+    Moved,
+    /// The queue's route is sound.
+    DeadLetter,
+    /// Give it back, and the broker dead-letters it.
+    LeftToBroker,
+    LeftAlone,
+}
+
+pub(crate) struct Removal {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) vhost: Arc<Vhost>,
+    pub(crate) series: Arc<Series>,
+    pub(crate) queue: String,
+    pub(crate) content: Content,
+    pub(crate) ticket: Ticket,
+    pub(crate) attempts: u64,
+    pub(crate) ground: Ground,
+    /// The oldest topology that may decide.
+    pub(crate) since: Instant,
+}
+
+impl Removal {
+    pub(crate) async fn carry_out(mut self, is_awaited: impl Fn() -> bool) -> Outcome {
+        let mut tries_left = TRIES_ALONE;
+        loop {
+            let error = match self.attempt().await {
+                Ok(outcome) => return outcome,
+                Err(error) => error,
+            };
+            // Giving it back now would make the broker drop it.
+            let insists =
+                self.ground == Ground::BrokersLimit && error.kind != ErrorKind::Input && tries_left > 0;
+            let next = if insists { "it stays unacknowledged" } else { "it is left alone" };
+            self.tell(&format!("Warning: cannot park a message, so {next} ({error}). It is"));
+            if !insists {
+                return Outcome::LeftAlone;
+            }
+            tries_left -= u32::from(!is_awaited());
+            tokio::time::sleep(RETRY_AFTER).await;
+            self.since = Instant::now();
+        }
+    }
+
+    fn properties(&self) -> Properties<'_> {
+        Properties::parse(&self.content.properties).unwrap_or_default()
+    }
+
+    fn tell(&self, what: &str) {
+        let id =
+            self.properties().get(Property::MessageId).map(|id| format!(" (id {})", text::from_bytes(id)));
+        self.shared.tell(format!(
+            "{what} from {} in vhost {}{}.",
+            self.queue,
+            self.vhost.name,
+            id.unwrap_or_default()
+        ));
+    }
+
+    async fn attempt(&self) -> Result<Outcome> {
+        if matches!(self.ground, Ground::Quarantined(_)) {
+            let topology = self.vhost.survey.borrow().topology.clone();
+            return self.park(topology.as_deref(), Count::Quarantined).await;
+        }
+        let known = self.vhost.survey.borrow().clone();
+        // While the API is away, nobody waits for it.
+        let survey = if known.failure.is_some() { known } else { self.vhost.survey_since(self.since).await };
+        let topology = survey.topology.as_deref();
+        let terms = Rules::of(&self.shared, &self.vhost.name, topology, &self.queue, None).terms;
+        let is_due = terms.is_some_and(|terms| match self.ground {
+            Ground::BrokersLimit => terms.is_last_chance(&self.ticket),
+            _ => self.attempts > terms.limit,
+        });
+        let way = topology.filter(|_| is_due).and_then(|topology| {
+            let headers = routed_by(self.properties().headers());
+            Some(WayOut::find(topology, topology.queue(&self.queue)?, &self.content.routing_key, &headers))
+        });
+        let dead_lettered = |outcome| {
+            self.series.count(Count::DeadLettered);
+            self.tell(&format!("Dead-lettered a message after {}", text::counted(self.attempts, "attempt")));
+            Ok(outcome)
+        };
+        match way {
+            None => Ok(Outcome::LeftAlone),
+            Some(WayOut::Broker(_)) if self.ground == Ground::BrokersLimit => Ok(Outcome::LeftToBroker),
+            Some(WayOut::Broker(_)) if survey.failure.is_some() => Ok(Outcome::LeftAlone),
+            Some(WayOut::Broker(_)) => dead_lettered(Outcome::DeadLetter),
+            Some(WayOut::Confirmed(route)) => match self.publish(route, None).await {
+                Ok(()) => dead_lettered(Outcome::Moved),
+                Err(_) => self.park(topology, Count::Parked).await,
+            },
+            Some(WayOut::Park) => self.park(topology, Count::Parked).await,
+        }
+    }
+
+    async fn park(&self, topology: Option<&Topology>, count: Count) -> Result<Outcome> {
+        let Parking { name, kind, delivery_limit } = Parking::of(&self.queue, topology);
+        let mut arguments = TableBuilder::default();
+        arguments.text("x-queue-type", kind);
+        delivery_limit.inspect(|limit| _ = arguments.int("x-delivery-limit", *limit));
+        let route = Route { exchange: String::new(), key: name.clone().into() };
+        self.publish(route, Some(&Shelter { name: &name, arguments })).await?;
+        self.series.count(count);
+        self.tell(&format!("Parked in {name}: a message"));
+        Ok(Outcome::Moved)
+    }
+
+    async fn publish(&self, route: Route, shelter: Option<&Shelter<'_>>) -> Result<()> {
+        let content = Content {
+            exchange: route.exchange.into(),
+            routing_key: route.key.into(),
+            properties: self.labelled().ok_or_else(|| Error::input("its properties cannot be read"))?.into(),
+            body: self.content.body.clone(),
+        };
+        self.vhost.porter.lock().await.carry(&content, shelter).await
+    }
+
+    fn labelled(&self) -> Option<Vec<u8>> {
+        let old = Properties::parse(&self.content.properties).ok().filter(|old| old.headers().is_whole())?;
+        let login = &self.shared.endpoint;
+        let user_id = old.get(Property::UserId).filter(|id| login.external || *id != login.user.as_bytes());
+        let (reason, error) = match &self.ground {
+            Ground::Quarantined(rule) => (Reason::Quarantined, rule.as_deref()),
+            Ground::Exhausted | Ground::BrokersLimit => (Reason::Exhausted, None),
+        };
+        let label = Label {
+            queue: &self.queue,
+            reason,
+            error,
+            attempts: self.attempts,
+            exchange: &self.content.exchange,
+            routing_key: &self.content.routing_key,
+            user_id,
+            expiration: old.get(Property::Expiration),
+        };
+        let mut headers = TableBuilder::default();
+        for header in old.headers().filter(|header| !Label::replaces(header.name)) {
+            headers.field(header.name, header.field);
+        }
+        label.headers().for_each(|(name, value)| _ = headers.text(name, value));
+        let new = old.with(Property::Headers, headers.as_table().0).without(Property::Expiration);
+        if user_id.is_some() { new.without(Property::UserId) } else { new }.encode().ok()
+    }
+}

@@ -1,0 +1,123 @@
+//! Where deliveries come from: a consumer, or the gets from one queue.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use lazaret_guard::policy::{DEFAULT_BACKOFF, Digest, Policy, Terms, Timeout};
+use lazaret_topology::Topology;
+
+use crate::metrics::{Labels, Series};
+use crate::settings::Quarantine;
+use crate::shared::{Shared, lock};
+use crate::vhost::Vhost;
+
+/// The start of a name that the broker chose.
+pub(crate) const GENERATED: &str = "amq.gen";
+
+/// What holds on a queue, by the settings and the topology of one moment.
+#[derive(Default)]
+pub(crate) struct Rules {
+    pub(crate) is_known: bool,
+    /// `None` where the guard leaves messages alone.
+    pub(crate) terms: Option<Terms>,
+    pub(crate) timeout: Timeout,
+    /// What the settings want as the consumer's `x-consumer-timeout`.
+    pub(crate) wanted_timeout: Option<Duration>,
+    pub(crate) quarantine: Vec<Quarantine>,
+}
+
+impl Rules {
+    /// `asked` is the consumer's `x-consumer-timeout`.
+    pub(crate) fn of(
+        shared: &Shared,
+        vhost: &str,
+        topology: Option<&Topology>,
+        name: &str,
+        asked: Option<Duration>,
+    ) -> Self {
+        let settings = lock(&shared.settings).clone();
+        let rule = settings.rule_for(vhost, name);
+        let wanted_timeout = rule.and_then(|rule| rule.consumer_timeout);
+        let Some((topology, queue)) = topology.and_then(|topology| Some((topology, topology.queue(name)?)))
+        else {
+            return Self { wanted_timeout, ..Self::default() };
+        };
+        let backoff = rule.and_then(|rule| rule.backoff).or(shared.backoff).or(settings.backoff);
+        let policy = Policy {
+            limit: rule.and_then(|rule| rule.limit),
+            fallback_limit: shared.limit.or(settings.limit),
+            backoff: backoff.unwrap_or(DEFAULT_BACKOFF),
+        };
+        let terms = Terms::of(&policy, topology, queue).filter(|_| rule.is_none_or(|rule| !rule.exempt));
+        let quarantine =
+            settings.quarantine.iter().filter(|rule| terms.is_some() && rule.covers(vhost, name));
+        let timeout = Timeout::of(topology, queue, asked);
+        Self { is_known: true, terms, timeout, wanted_timeout, quarantine: quarantine.cloned().collect() }
+    }
+}
+
+pub(crate) struct Source {
+    pub(crate) vhost: Arc<Vhost>,
+    pub(crate) queue: String,
+    pub(crate) is_get: bool,
+    pub(crate) series: Arc<Series>,
+    /// Of the vhost and the queue.
+    pub(crate) digest: Digest,
+    /// By the client, so that what it gives back from now on is a shutdown's doing.
+    pub(crate) is_cancelled: Cell<bool>,
+    asked_timeout: Option<Duration>,
+    /// With the epoch in which they were worked out.
+    rules: RefCell<Option<(u64, Rc<Rules>)>>,
+}
+
+/// Who is connected, for metrics and notices.
+#[derive(Default)]
+pub(crate) struct Client {
+    pub(crate) name: String,
+    pub(crate) address: String,
+}
+
+impl Source {
+    pub(crate) fn new(
+        shared: &Shared,
+        client: &Client,
+        vhost: Arc<Vhost>,
+        queue: &str,
+        is_get: bool,
+        asked_timeout: Option<Duration>,
+    ) -> Rc<Self> {
+        let series = shared.metrics.series(Labels {
+            vhost: vhost.name.clone(),
+            queue: if queue.starts_with(GENERATED) { GENERATED } else { queue }.into(),
+            client: client.name.clone(),
+            address: client.address.clone(),
+        });
+        let mut digest = Digest::default();
+        [&vhost.name, queue].iter().for_each(|name| digest.add(name.as_bytes()));
+        let (is_cancelled, rules) = Default::default();
+        Rc::new(Self {
+            vhost,
+            queue: queue.into(),
+            is_get,
+            series,
+            digest,
+            is_cancelled,
+            asked_timeout,
+            rules,
+        })
+    }
+
+    pub(crate) fn rules(&self, shared: &Shared) -> Rc<Rules> {
+        let (epoch, mut known) = (shared.epoch.load(Ordering::Acquire), self.rules.borrow_mut());
+        if let Some((_, rules)) = known.as_ref().filter(|(since, _)| *since == epoch) {
+            return rules.clone();
+        }
+        let topology = self.vhost.survey.borrow().topology.clone();
+        let rules = Rules::of(shared, &self.vhost.name, topology.as_deref(), &self.queue, self.asked_timeout);
+        self.series.set_timeout(rules.timeout.likely().filter(|_| rules.is_known));
+        known.insert((epoch, rules.into())).1.clone()
+    }
+}
