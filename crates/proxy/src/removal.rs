@@ -63,7 +63,7 @@ impl Removal {
             let insists =
                 self.ground == Ground::BrokersLimit && error.kind != ErrorKind::Input && tries_left > 0;
             let next = if insists { "it stays unacknowledged" } else { "it is left alone" };
-            self.tell(&format!("Warning: cannot park a message, so {next} ({error}). It is"));
+            self.shared.tell(format!("Warning: cannot park {}, so {next}: {error}.", self.subject()));
             if !insists {
                 return Outcome::LeftAlone;
             }
@@ -77,15 +77,10 @@ impl Removal {
         Properties::parse(&self.content.properties).unwrap_or_default()
     }
 
-    fn tell(&self, what: &str) {
+    fn subject(&self) -> String {
         let id =
-            self.properties().get(Property::MessageId).map(|id| format!(" (id {})", text::from_bytes(id)));
-        self.shared.tell(format!(
-            "{what} from {} in vhost {}{}.",
-            self.queue,
-            self.vhost.name,
-            id.unwrap_or_default()
-        ));
+            self.properties().get(Property::MessageId).map(|id| format!("message {}", text::from_bytes(id)));
+        format!("{} from {} in vhost {}", id.as_deref().unwrap_or("a message"), self.queue, self.vhost.name)
     }
 
     async fn attempt(&self) -> Result<Outcome> {
@@ -108,7 +103,11 @@ impl Removal {
         });
         let dead_lettered = |outcome| {
             self.series.count(Count::DeadLettered);
-            self.tell(&format!("Dead-lettered a message after {}", text::counted(self.attempts, "attempt")));
+            self.shared.tell(format!(
+                "Dead-lettered {} after {}.",
+                self.subject(),
+                text::counted(self.attempts, "attempt")
+            ));
             Ok(outcome)
         };
         match way {
@@ -132,7 +131,7 @@ impl Removal {
         let route = Route { exchange: String::new(), key: name.clone().into() };
         self.publish(route, Some(&Shelter { name: &name, arguments })).await?;
         self.series.count(count);
-        self.tell(&format!("Parked in {name}: a message"));
+        self.shared.tell(format!("Moved {} to {name}.", self.subject()));
         Ok(Outcome::Moved)
     }
 

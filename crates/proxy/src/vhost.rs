@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use crate::shared::{Shared, lock};
 
 const ROUTINE: Duration = Duration::from_secs(10);
+const LEAST_FRESHNESS: Duration = Duration::from_secs(1);
 const LEAST_REST: Duration = Duration::from_millis(20);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -26,6 +27,8 @@ pub(crate) struct Survey {
     /// Of the last reading that has ended.
     pub(crate) began: Option<Instant>,
     pub(crate) failure: Option<Error>,
+    /// A consumer that starts later than this waits for a new reading.
+    pub(crate) fresh_until: Option<Instant>,
     /// A consumer has waited in vain for the reading that is under way, so others need not.
     pub(crate) is_overdue: bool,
 }
@@ -95,7 +98,14 @@ impl Vhost {
             routine = if outcome.is_ok() { ROUTINE.max(rest * 20) } else { REST_AFTER_FAILURE };
             self.survey.send_modify(|survey| {
                 let topology = outcome.clone().ok().or(survey.topology.take());
-                *survey = Survey { topology, began: Some(began), failure: outcome.err(), is_overdue: false };
+                let fresh_until = Some(began + LEAST_FRESHNESS.max(rest * 30));
+                *survey = Survey {
+                    topology,
+                    began: Some(began),
+                    failure: outcome.err(),
+                    fresh_until,
+                    is_overdue: false,
+                };
                 shared.note_change();
             });
             sleep(rest).await;

@@ -5,6 +5,7 @@ mod management;
 mod message;
 mod subscription;
 
+use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,6 +100,16 @@ pub struct Guard {
     concurrency: usize,
     prefetch: Option<u16>,
     grace: Duration,
+    on_near_timeout: Option<Alarm>,
+}
+
+#[derive(Clone)]
+struct Alarm(Arc<dyn Fn(&Message) + Send + Sync>);
+
+impl fmt::Debug for Alarm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Alarm")
+    }
 }
 
 impl Guard {
@@ -113,6 +124,7 @@ impl Guard {
             concurrency: 1,
             prefetch: None,
             grace: Duration::from_secs(25),
+            on_near_timeout: None,
         }
     }
 
@@ -146,6 +158,11 @@ impl Guard {
     /// Sets `x-consumer-timeout` where the broker takes it: on quorum queues, from RabbitMQ 4.3.
     pub fn consumer_timeout(self, timeout: Duration) -> Self {
         Self { consumer_timeout: Some(timeout), ..self }
+    }
+
+    /// Is called, besides the warning, for a message whose handler still runs at 80% of the consumer timeout.
+    pub fn on_near_timeout(self, alarm: impl Fn(&Message) + Send + Sync + 'static) -> Self {
+        Self { on_near_timeout: Some(Alarm(Arc::new(alarm))), ..self }
     }
 
     /// Calls of the handler that run at once, 1 unless set.

@@ -262,6 +262,9 @@ impl<'a> Subscription<'a> {
             call.is_warned_of = arrived.elapsed() >= near;
             if call.is_warned_of {
                 warn!(queue = ?self.exit.guard.queue, held = ?arrived.elapsed(), ?timeout, "a handler is near the consumer timeout");
+                if let Some(alarm) = &self.exit.guard.on_near_timeout {
+                    call.batch.iter().for_each(|held| alarm.0(&held.message));
+                }
             }
             arrived.checked_add(near).filter(|_| !call.is_warned_of)
         };

@@ -110,7 +110,7 @@ impl Channel {
 
     /// Stops the flow to the consumers that acknowledge, or to the others. True once it has stopped.
     pub(crate) fn drain(&mut self, acknowledging: bool) -> bool {
-        let Consumers { by_tag, draining, nameless, .. } = &mut self.consumers;
+        let Consumers { by_tag, draining, nameless, unanswered_gets, .. } = &mut self.consumers;
         for (tag, consumer) in by_tag.iter_mut().filter(|_| !self.is_closing) {
             if consumer.is_drainable && consumer.origin.is_some() == acknowledging {
                 consumer.is_drainable = false;
@@ -118,6 +118,6 @@ impl Channel {
                 Interjection::Cancel { tag }.write(&mut self.for_broker, self.id);
             }
         }
-        self.is_closing || (draining.is_empty() && nameless.is_empty())
+        self.is_closing || (draining.is_empty() && nameless.is_empty() && unanswered_gets.is_empty())
     }
 }

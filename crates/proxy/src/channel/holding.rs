@@ -245,7 +245,7 @@ impl Channel {
         if self.owed.is_empty() && self.for_broker.is_empty() {
             return;
         }
-        if !link.may_write_broker || self.unpublished > 0 {
+        if !link.may_write_broker || self.is_publishing() {
             link.is_waiting_for_gap = true;
             return;
         }

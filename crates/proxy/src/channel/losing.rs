@@ -122,6 +122,13 @@ impl Channel {
         {
             self.requeue(message, if let Stage::Delayed { back, .. } = stage { back } else { EXCUSED }, link);
         }
+        // If a removal comes to nothing, this consumer can no longer be given the message.
+        for (_, stage) in self.aside.values_mut().filter(|(message, _)| Rc::ptr_eq(&message.source, &source))
+        {
+            if let Stage::Leaving { back, .. } = stage {
+                back.get_or_insert(EXCUSED);
+            }
+        }
     }
 
     /// Records that the close of its channel sends a message back, and saves it if the broker would then drop it.
@@ -153,6 +160,7 @@ impl Channel {
         let (count, mut index) = (handed.values().filter(|message| message.ticket.is_some()).count(), 0);
         for (tag, message) in &mut handed {
             let blame = match (loss, self.blame(*tag, index, count)) {
+                _ if message.source.is_cancelled.get() && loss != Loss::Timeout => Blame::Excused,
                 (Loss::Shutdown, _) => Blame::Excused,
                 (Loss::Crash { is_only_suspect: false }, Blame::Own) => Blame::Likely,
                 (_, Blame::Own) => Blame::Fatal,

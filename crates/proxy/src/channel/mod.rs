@@ -136,6 +136,10 @@ impl Channel {
         self.handed.len() + self.aside.len() + self.transaction.as_ref().map_or(0, |open| open.settled.len())
     }
 
+    pub(crate) fn is_publishing(&self) -> bool {
+        self.unpublished > 0
+    }
+
     pub(crate) fn begin_publish(&mut self) {
         self.unpublished = u64::MAX;
         self.transaction.iter_mut().for_each(|transaction| transaction.is_dirty = true);

@@ -15,10 +15,8 @@ use crate::link::Event;
 use crate::source::{GENERATED, Rules, Source};
 use crate::vhost::Vhost;
 
-/// A consumer of a queue that is not known yet waits this long for the topology.
+/// A new consumer waits this long for the topology.
 const SURVEY_PATIENCE: Duration = Duration::from_secs(5);
-/// Nobody reads the topology of a vhost that has no consumers.
-const STALE_AFTER: Duration = Duration::from_secs(60);
 
 enum Step {
     Forward,
@@ -110,6 +108,8 @@ impl Session {
                 self.on_channel(id, |channel, _| channel.forget_debts());
             }
             Method::CloseChannelOk => _ = self.channels.remove(&id),
+            // What they brought could no longer be passed on.
+            Method::Consume(_) | Method::Get { .. } if self.is_dismissed() => return Step::Done,
             Method::Consume(consume) => return self.consume(id, consume),
             Method::Get { queue, no_ack } => return self.get(id, queue, no_ack),
             _ => {
@@ -156,7 +156,7 @@ impl Session {
         is_busy && !self.is_out_of_patience(self.paused_since)
     }
 
-    /// The queue's name and its rules, or `None` while a topology that has it is on its way.
+    /// The queue's name and its rules, or `None` while a current topology is on its way.
     fn look_up(&mut self, id: u16, queue: &[u8], is_consumer: bool) -> Option<(Arc<Vhost>, String, Rules)> {
         let last = self.channels.get(&id).map(|channel| &channel.last_queue[..]);
         let name = String::from_utf8_lossy(last.filter(|_| queue.is_empty()).unwrap_or(queue)).into_owned();
@@ -167,7 +167,7 @@ impl Session {
         // A classic queue refuses a timeout, so the type must be that of this very moment.
         let is_current = match rules.wanted_timeout {
             Some(_) => false,
-            None => rules.is_known && survey.began.is_some_and(|began| now - began < STALE_AFTER),
+            None => rules.is_known && survey.fresh_until.is_some_and(|until| now < until),
         };
         if is_current || survey.is_since(since) || name.starts_with(GENERATED) {
             return Some((vhost, name, rules));

@@ -272,8 +272,17 @@ impl Session {
             Side::Client => {
                 self.paused_since = None;
                 self.abandon_all(Loss::Crash { is_only_suspect: false });
+                // The gap that the guard's own methods need will never come.
+                let is_cut_short = |channel: &Channel| !self.link.may_write_broker || channel.is_publishing();
+                self.channels
+                    .values_mut()
+                    .filter(|channel| is_cut_short(channel))
+                    .for_each(|channel| channel.forget_debts());
             }
-            Side::Broker => self.lose_broker(),
+            Side::Broker => {
+                self.lose_broker();
+                self.phase = Phase::Closing;
+            }
         }
     }
 
@@ -332,7 +341,8 @@ impl Session {
             Phase::LoggingIn | Phase::Opening => return self.end(Side::Client),
             _ => return,
         }
-        let ids: Vec<_> = self.channels.keys().copied().collect();
+        let (ids, is_late) =
+            (Vec::from_iter(self.channels.keys().copied()), self.link.now + 2 * TICK >= deadline);
         let mut stop = |acknowledging| {
             let mut is_done = |id: &&u16| {
                 self.on_channel(**id, |channel, _| {
@@ -344,7 +354,7 @@ impl Session {
             ids.iter().filter(|id| is_done(id) == Some(false)).count() == 0
         };
         // Handlers may need the answers that no-ack consumers bring, so those go last.
-        let is_done = stop(true) && stop(false);
+        let is_done = (stop(true) || is_late) && stop(false);
         if (is_done || self.link.now >= deadline) && self.link.may_write_client {
             let farewell =
                 Farewell { code: Closed::FORCED, text: b"CONNECTION_FORCED - the guard is shutting down" };

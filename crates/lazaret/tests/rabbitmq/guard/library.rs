@@ -7,7 +7,8 @@ use lazaret_guard::{Error, Failure, Guard, Message};
 use lazaret_lab::{block_on, message, wait_until};
 use serde_json::json;
 
-use super::worker::{Act, Worker, blind_library, fail_poison, id_of, library};
+use super::wire::Wire;
+use super::worker::{Act, Seen, Worker, blind_library, fail_poison, id_of, library};
 use super::{healthy, named, own_limit, poison, work_queue};
 use crate::{Shop, headers, version};
 
@@ -96,18 +97,45 @@ fn without_the_management_api_it_parks_each_of_many_at_once() {
 }
 
 #[test]
-fn it_sets_the_consumer_timeout_and_a_hung_handler_takes_no_neighbour_with_it() {
-    if version() < (4, 3) {
-        return;
+fn it_sets_the_consumer_timeout_and_warns_before_it() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "quorum", own_limit("quorum", 1));
+    poison(&shop, "work", 0);
+    let warned = Seen::default();
+    let own = warned.clone();
+    // Without the management API it takes the timeout to hold, also where the broker ignores it.
+    let guard = blind_library("work").limit(1).consumer_timeout(Duration::from_millis(1000));
+    let _worker = Worker::in_library(
+        &shop,
+        guard.on_near_timeout(move |message| _ = own.add(&id_of(message))),
+        |_, _, _| Act::Hang,
+    );
+    warned.await_times("poison", 1);
+    if version() >= (4, 3) {
+        shop.await_poison_in("lazaret.parked.work");
     }
+}
+
+#[test]
+fn after_a_crash_it_fetches_one_message_at_a_time() {
     let shop = Shop::new();
     work_queue(&shop, "work", "quorum", own_limit("quorum", 2));
-    poison(&shop, "work", 20);
-    let guard = library(&shop, "work").consumer_timeout(Duration::from_millis(1000));
-    let worker =
-        Worker::in_library(&shop, guard, |id, _, _| if id == "poison" { Act::Hang } else { Act::Succeed });
+    poison(&shop, "work", 50);
+    let mut crashed = Wire::open(&shop.url());
+    crashed.consume("work");
+    (0..51).for_each(|_| _ = crashed.delivery());
+    drop(crashed);
+    shop.await_depth("work", 51);
+    // If the first one crashes the process again, the others spend nothing.
+    let worker = Worker::in_library(&shop, library(&shop, "work"), |_, _, _| Act::Hang);
+    wait_until("it has begun", || {
+        healthy(50).iter().any(|id| worker.seen.times(id) > 0) || worker.seen.times("poison") > 0
+    });
+    assert_eq!(shop.depth("work"), 50);
+    drop(worker);
+    let worker = Worker::in_library(&shop, library(&shop, "work"), fail_poison);
+    worker.seen.await_healthy(50);
     shop.await_poison_in("work.dlq");
-    worker.seen.await_healthy(20);
 }
 
 #[test]

@@ -112,9 +112,9 @@ fn quarantine_rules_change_without_a_restart() {
         "headers = { tenant = 7, v = '2' }",
         "queue = 'other'",
     ];
-    proxy.cli.write("config.toml", rules.map(|rule| format!("[[guard.quarantine]]\n{rule}\n")).concat());
+    proxy.configure(rules.map(|rule| format!("[[guard.quarantine]]\n{rule}\n")).concat());
     proxy.await_notice("4 quarantine rules");
-    proxy.cli.write("config.toml", "[[guard.quarantine]");
+    proxy.configure("[[guard.quarantine]");
     proxy.await_notice("the settings from before stay in force");
     round();
     shop.await_queue("lazaret.parked.work", 3);
@@ -122,7 +122,7 @@ fn quarantine_rules_change_without_a_restart() {
     reviewer.seen.await_times("typed", 2);
     assert_eq!(times(), [1, 1, 1, 2]);
 
-    proxy.cli.write("config.toml", "");
+    proxy.configure("");
     proxy.await_notice("0 quarantine rules");
     round();
     worker.seen.await_times("near", 3);

@@ -40,6 +40,11 @@ impl Proxy {
         Self { cli, address, url, metrics, child }
     }
 
+    pub(super) fn configure(&self, config: impl AsRef<[u8]>) {
+        self.cli.write("draft.toml", config);
+        std::fs::rename(self.cli.path("draft.toml"), self.cli.path("config.toml")).unwrap();
+    }
+
     pub(super) fn page(&self, path: &str) -> String {
         let (mut socket, mut page) = (TcpStream::connect(&self.metrics).unwrap(), String::new());
         write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();

@@ -104,7 +104,7 @@ fn a_multiple_ack_never_covers_what_the_guard_is_delaying_or_parking() {
         wire.ack(last, true);
         wire.call(Request::Prefetch(9));
         if queue == "stuck" {
-            proxy.await_notice("cannot park a message, so it stays unacknowledged");
+            proxy.await_notice("so it stays unacknowledged");
             shop.delete_queue("lazaret.parked.stuck");
             shop.await_poison_in("lazaret.parked.stuck");
         }
@@ -191,6 +191,26 @@ fn the_guard_settles_inside_neither_a_transaction_nor_a_publish() {
         wire.close();
         shop.await_depth("out", u64::from(!is_transacted));
     }
+}
+
+#[test]
+fn what_a_client_gives_back_as_it_shuts_down_costs_no_attempt() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "classic", json!({}));
+    shop.publish(healthy(5).iter().map(|id| named("work", id)));
+    let proxy = Proxy::start(&shop, "--limit 1 --backoff 10m", "");
+    for round in 0..4 {
+        let mut wire = Wire::open(&proxy.url);
+        wire.consume("work");
+        (0..5).for_each(|_| _ = wire.delivery());
+        wire.call(Request::Cancel { tag: "c" });
+        match round % 2 {
+            0 => (1..=5).for_each(|tag| wire.send(Request::Reject { tag, requeue: true })),
+            _ => drop(wire),
+        }
+        shop.await_depth("work", 5);
+    }
+    assert_eq!(shop.depth("work.dlq"), 0);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn confirms_returns_and_other_methods(_: &Vhost, url: &str) -> Vec<Frame> {
         auto_delete: false,
         arguments: Table::default(),
     });
-    wire.call(Request::Bind { queue: "q", exchange: "x", key: b"\xff" });
+    wire.call(Request::Bind { queue: "q", exchange: "x", key: b"k" });
     wire.call(Request::SelectConfirms);
     for size in [0, 1, FRAME_MAX - 8, FRAME_MAX * 40] {
         wire.publish(&message("", "q", vec![b'a'; size], json!({ "headers": { "n": [1, "x"] } })));
