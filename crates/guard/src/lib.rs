@@ -8,7 +8,7 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `lapin` (default) | `Guard`, a consumer on lapin and tokio. Without it there is only [`policy`] |
-//! | `rustls` | `amqps://` and `https://` |
+//! | `rustls` | `amqps://`, and `https://` to a management API with a publicly trusted certificate |
 
 #[cfg(feature = "lapin")]
 mod consumer;

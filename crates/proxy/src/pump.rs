@@ -8,6 +8,7 @@ use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,10 @@ use crate::link::Event;
 use crate::session::{Gate, Session, Side};
 use crate::shared::Shared;
 
-const READ_SIZE: usize = 64 << 10;
+const LEAST_READ: usize = 32 << 10;
+const LARGEST_READ: usize = 256 << 10;
+/// A slow peer leaves one read behind, so reads are as large as lets all of them together fit in this.
+const ALL_READS: usize = 64 << 20;
 const MOST_SPARE_BUFFERS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// RabbitMQ takes all of these as AMQP 0-9-1.
@@ -30,7 +34,7 @@ const HEADERS: [&[u8]; 4] =
     [PROTOCOL_HEADER, b"AMQP\x01\x01\0\x09", b"AMQP\x01\x01\x08\0", b"AMQP\x01\x01\x09\x01"];
 
 thread_local! {
-    static INBOX: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE]);
+    static INBOX: RefCell<Vec<u8>> = RefCell::new(vec![0; LARGEST_READ]);
     static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -63,7 +67,9 @@ impl Peer {
             return false;
         }
         INBOX.with_borrow_mut(|inbox| {
-            let mut inbox = ReadBuf::new(inbox);
+            let connections = session.link.shared.metrics.connections.load(Relaxed).max(1) as usize;
+            let mut inbox =
+                ReadBuf::new(&mut inbox[..(ALL_READS / connections).clamp(LEAST_READ, LARGEST_READ)]);
             match Pin::new(&mut self.socket).poll_read(context, &mut inbox) {
                 Poll::Pending => return false,
                 Poll::Ready(Ok(())) if !inbox.filled().is_empty() => {
@@ -87,7 +93,13 @@ impl Peer {
         let (buffer, mut socket) = (outbox(session, self.side), Pin::new(&mut self.socket));
         while !self.is_deaf && self.written < buffer.len() {
             match socket.as_mut().poll_write(context, &buffer[self.written..]) {
-                Poll::Pending => return false,
+                Poll::Pending => {
+                    // A spare buffer can be far larger than what is left in it.
+                    if buffer.capacity() > 4 * (buffer.len() - self.written) {
+                        *buffer = buffer[std::mem::take(&mut self.written)..].to_vec();
+                    }
+                    return false;
+                }
                 Poll::Ready(Ok(length @ 1..)) => {
                     (self.written, self.needs_flush) = (self.written + length, true)
                 }
@@ -98,7 +110,7 @@ impl Peer {
         let had_bytes = !buffer.is_empty();
         let mut emptied = std::mem::take(buffer);
         self.written = 0;
-        if (1..=4 * READ_SIZE).contains(&emptied.capacity()) {
+        if (1..=4 * LARGEST_READ).contains(&emptied.capacity()) {
             emptied.clear();
             SPARE
                 .with_borrow_mut(|spare| spare.extend((spare.len() < MOST_SPARE_BUFFERS).then_some(emptied)));

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lazaret_guard::policy::{DEFAULT_BACKOFF, Digest, Policy, Terms, Timeout};
 use lazaret_topology::Topology;
@@ -68,6 +68,7 @@ pub(crate) struct Source {
     pub(crate) digest: Digest,
     /// By the client, so that what it gives back from now on is a shutdown's doing.
     pub(crate) is_cancelled: Cell<bool>,
+    pub(crate) expects_suspects_until: Cell<Option<Instant>>,
     asked_timeout: Option<Duration>,
     /// With the epoch in which they were worked out.
     rules: RefCell<Option<(u64, Rc<Rules>)>>,
@@ -97,7 +98,7 @@ impl Source {
         });
         let mut digest = Digest::default();
         [&vhost.name, queue].iter().for_each(|name| digest.add(name.as_bytes()));
-        let (is_cancelled, rules) = Default::default();
+        let (is_cancelled, expects_suspects_until, rules) = Default::default();
         Rc::new(Self {
             vhost,
             queue: queue.into(),
@@ -105,6 +106,7 @@ impl Source {
             series,
             digest,
             is_cancelled,
+            expects_suspects_until,
             asked_timeout,
             rules,
         })

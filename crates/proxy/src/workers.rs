@@ -32,9 +32,11 @@ impl Workers {
         let start = |_| {
             let ((sender, orders), shared) = (mpsc::unbounded_channel(), shared.clone());
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-            std::thread::Builder::new()
-                .name("forwarder".into())
-                .spawn(move || LocalSet::new().block_on(&runtime, work(shared, orders)))?;
+            std::thread::Builder::new().name("forwarder".into()).spawn(move || {
+                #[cfg(target_os = "linux")]
+                wait_for_turns();
+                LocalSet::new().block_on(&runtime, work(shared, orders));
+            })?;
             Ok(sender)
         };
         (0..count).map(start).collect::<io::Result<_>>().map(Self)
@@ -63,6 +65,24 @@ impl Workers {
             worker.closed().await;
         }
     }
+}
+
+/// Under `SCHED_BATCH` the thread does not push the sender off its core for every packet. On a busy machine it
+/// then finds more to read at once, which spares it system calls; with a core to spare, nothing changes.
+#[cfg(target_os = "linux")]
+fn wait_for_turns() {
+    use rustix::process::{getpriority_process, setpriority_process};
+    use thread_priority::{NormalThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
+
+    // The library sets the niceness too, and this priority is its name for 0.
+    let (Ok(niceness), Ok(usual)) = (getpriority_process(None), 48_u8.try_into()) else { return };
+    let policy = ThreadSchedulePolicy::Normal(NormalThreadSchedulePolicy::Batch);
+    let _ = thread_priority::set_thread_priority_and_policy(
+        thread_priority::thread_native_id(),
+        ThreadPriority::Crossplatform(usual),
+        policy,
+    );
+    let _ = setpriority_process(None, niceness);
 }
 
 async fn work(shared: Arc<Shared>, mut orders: mpsc::UnboundedReceiver<Order>) {

@@ -18,8 +18,8 @@ use super::{Bench, median};
 
 /// Bytes, and how many times fewer messages there are of that size.
 const SIZES: [(usize, u64); 2] = [(1 << 10, 1), (64 << 10, 10)];
-/// Unconfirmed publishes, and the prefetch, over all connections.
-const WINDOW: u64 = 1000;
+/// Connections, and the unconfirmed publishes and the prefetch of each. 250 is Spring's default prefetch.
+const CROWDS: [(u64, u64); 2] = [(1, 250), (500, 20)];
 const QUEUE: &str = "work";
 
 /// Ends when dropped.
@@ -55,95 +55,104 @@ impl Drop for Middle {
     }
 }
 
-type Client = (Connection, Channel);
-
-async fn publish(
-    (mut connection, channel): Client,
-    content: Content,
-    count: u64,
+struct Client {
+    connection: Connection,
+    channel: Channel,
     window: u64,
-) -> Result<Client> {
-    let (mut sent, mut confirmed) = (0, 0);
-    while confirmed < count {
-        while sent < count.min(confirmed + window) {
-            connection.publish(channel, &content)?;
-            sent += 1;
-        }
-        match connection.event().await? {
-            Event::Confirm { tag, accepted: true, .. } => confirmed = confirmed.max(tag),
-            other => bail!("a message was not taken: {other:?}"),
-        }
-    }
-    Ok((connection, channel))
+    confirmed: u64,
 }
 
-/// Acknowledges each message by itself, until all consumers together have taken the `left`.
-async fn consume(
-    (mut connection, channel): Client,
-    left: Arc<AtomicU64>,
-    done: watch::Sender<bool>,
-) -> Result<Client> {
-    connection.call(channel, Request::Consume { queue: QUEUE, tag: "bench" }).await?;
-    let work = async {
-        loop {
-            let Event::Delivery(delivery) = connection.event().await? else {
-                bail!("the consumer was ended")
-            };
-            connection.send(channel, Request::Ack { tag: delivery.tag, multiple: false })?;
-            if left.fetch_sub(1, Ordering::Relaxed) == 1 {
-                done.send_replace(true);
-            }
-        }
-    };
-    let mut is_done = done.subscribe();
-    tokio::select! {
-        failed = work => failed,
-        _ = is_done.wait_for(|is_done| *is_done) => Ok(()),
-    }?;
-    connection.flush();
-    Ok((connection, channel))
-}
-
-/// Publishes the messages and then consumes them. Gives each phase's time, and the CPU time of the proxy in it.
-async fn round(
-    vhost: &Vhost,
-    middle: Option<&Middle>,
-    connections: u64,
-    size: usize,
-    messages: u64,
-) -> Result<[[Duration; 2]; 2]> {
-    let mut endpoint = Endpoint { heartbeat: 60, ..vhost.url().parse()? };
-    endpoint.nodes[0].port = middle.map_or(endpoint.nodes[0].port, |middle| middle.port);
-    let (window, each) = ((WINDOW / connections).max(2), messages.div_ceil(connections));
-    let mut clients = Vec::new();
-    for _ in 0..connections {
+impl Client {
+    async fn open(endpoint: Endpoint, window: u64) -> Result<Self> {
         let mut connection = Connection::open(&endpoint, "bench").await?;
         let channel = connection.open_channel().await?;
         connection.call(channel, Request::SelectConfirms).await?;
         connection.call(channel, Request::Prefetch(window as u16)).await?;
-        clients.push((connection, channel));
+        Ok(Self { connection, channel, window, confirmed: 0 })
     }
-    let body: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..)).take(size).collect();
-    let content =
-        message("", QUEUE, body, json!({ "message_id": "3f2a9c1e", "headers": { "tenant": "t7" } }));
-    let (left, done) = (Arc::new(AtomicU64::new(each * connections)), watch::Sender::new(false));
-    let (cpu, mut figures) = (|| middle.map(Middle::cpu).unwrap_or_default(), [[Duration::ZERO; 2]; 2]);
-    for (phase, figure) in figures.iter_mut().enumerate() {
-        let (used, started, mut tasks) = (cpu(), Instant::now(), JoinSet::new());
-        for client in clients {
-            match phase {
-                0 => tasks.spawn(publish(client, content.clone(), each, window)),
-                _ => tasks.spawn(consume(client, left.clone(), done.clone())),
-            };
+
+    async fn publish(mut self, content: Content, count: u64) -> Result<Self> {
+        let (mut sent, last) = (self.confirmed, self.confirmed + count);
+        while self.confirmed < last {
+            while sent < last.min(self.confirmed + self.window) {
+                self.connection.publish(self.channel, &content)?;
+                sent += 1;
+            }
+            match self.connection.event().await? {
+                Event::Confirm { tag, accepted: true, .. } => self.confirmed = self.confirmed.max(tag),
+                other => bail!("a message was not taken: {other:?}"),
+            }
         }
-        clients = tasks.join_all().await.into_iter().collect::<Result<_>>()?;
-        *figure = [started.elapsed(), cpu() - used];
+        Ok(self)
     }
-    for (mut connection, channel) in clients {
-        connection.close_channel(channel).await?;
-        connection.close().await;
+
+    /// Acknowledges each message by itself, until all consumers together have taken those that are `left`.
+    async fn consume(mut self, left: Arc<AtomicU64>, done: watch::Sender<bool>) -> Result<Self> {
+        let (connection, channel) = (&mut self.connection, self.channel);
+        connection.call(channel, Request::Consume { queue: QUEUE, tag: "bench" }).await?;
+        let work = async {
+            loop {
+                let Event::Delivery(delivery) = connection.event().await? else {
+                    bail!("the consumer was ended")
+                };
+                connection.send(channel, Request::Ack { tag: delivery.tag, multiple: false })?;
+                if left.fetch_sub(1, Ordering::Relaxed) == 1 {
+                    done.send_replace(true);
+                }
+            }
+        };
+        let mut is_done = done.subscribe();
+        tokio::select! {
+            failed = work => failed,
+            _ = is_done.wait_for(|is_done| *is_done) => Ok(()),
+        }?;
+        connection.cancel(channel, "bench").await?;
+        Ok(self)
     }
-    Ok(figures)
+}
+
+/// Clients that reach the broker directly, or through `middle`.
+struct Crowd<'a> {
+    middle: Option<&'a Middle>,
+    clients: Vec<Client>,
+}
+
+/// The time that something took, and the proxy's CPU time in it.
+type Cost = [Duration; 2];
+
+impl<'a> Crowd<'a> {
+    fn open(vhost: &Vhost, middle: Option<&'a Middle>, (connections, window): (u64, u64)) -> Result<Self> {
+        let mut endpoint = Endpoint { heartbeat: 0, ..vhost.url().parse()? };
+        endpoint.nodes[0].port = middle.map_or(endpoint.nodes[0].port, |middle| middle.port);
+        let clients = (0..connections).map(|_| block_on(Client::open(endpoint.clone(), window)));
+        Ok(Self { middle, clients: clients.collect::<Result<_>>()? })
+    }
+
+    fn run<F: Future<Output = Result<Client>> + Send + 'static>(
+        &mut self,
+        work: impl Fn(Client) -> F,
+    ) -> Result<Cost> {
+        let cpu = || self.middle.map(Middle::cpu).unwrap_or_default();
+        let (used, started) = (cpu(), Instant::now());
+        let finished =
+            block_on(async { JoinSet::from_iter(self.clients.drain(..).map(work)).join_all().await });
+        let cost = [started.elapsed(), cpu() - used];
+        self.clients = finished.into_iter().collect::<Result<_>>()?;
+        Ok(cost)
+    }
+
+    /// Publishes the messages, and then consumes them.
+    fn round(&mut self, size: usize, count: u64) -> Result<[Cost; 2]> {
+        let body: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..)).take(size).collect();
+        let content =
+            message("", QUEUE, body, json!({ "message_id": "3f2a9c1e", "headers": { "tenant": "t7" } }));
+        let each = count / self.clients.len() as u64;
+        let (left, done) = (Arc::new(AtomicU64::new(count)), watch::Sender::new(false));
+        Ok([
+            self.run(|client| client.publish(content.clone(), each))?,
+            self.run(|client| client.consume(left.clone(), done.clone()))?,
+        ])
+    }
 }
 
 impl Bench {
@@ -169,38 +178,36 @@ impl Bench {
         let vhost = self.node.broker.vhost();
         vhost.queue(QUEUE, "classic", json!({}));
         let (haproxy, guard) = (self.start_haproxy()?, self.start_guard(&vhost)?);
-        let ways = [None, Some(&haproxy), Some(&guard)];
-        println!(
-            "\nThe guard, on a classic queue: messages a second, and the proxy's CPU microseconds a message"
-        );
-        for ((size, fewer), connections) in SIZES.into_iter().flat_map(|size| [(size, 1), (size, 500)]) {
-            let (count, mut rounds) =
-                ((messages / fewer).next_multiple_of(connections), [const { Vec::new() }; 3]);
-            // They take turns at going first, so that drift hits all alike.
-            for way in (0..self.runs).flat_map(|run| (run..run + 3).map(|turn| turn % 3)) {
-                rounds[way].push(block_on(round(&vhost, ways[way], connections, size, count))?);
-            }
-            for (phase, name) in ["publish", "consume"].into_iter().enumerate() {
-                let each = |figure: usize| {
-                    rounds.each_ref().map(|rounds| {
-                        median(rounds.iter().map(|round| round[phase][figure]).collect()) / count as f64
-                    })
-                };
-                let ([direct, by_haproxy, by_guard], [_, haproxy_cpu, guard_cpu]) = (each(0), each(1));
-                println!(
-                    "  {} KiB, {connections} connections, {name}: direct {:.0}; HAProxy {:.0}% at {:.2}; guard {:.0}% at {:.2}",
-                    size >> 10,
-                    1.0 / direct,
-                    100.0 * direct / by_haproxy,
-                    haproxy_cpu * 1e6,
-                    100.0 * direct / by_guard,
-                    guard_cpu * 1e6,
-                );
+        let count = |fewer: u64| (messages / fewer).next_multiple_of(1000);
+        println!("\nThe guard, on a classic queue: messages a second, and each proxy's CPU time a message");
+        for shape in CROWDS {
+            let ways = [None, Some(&haproxy), Some(&guard)]
+                .into_iter()
+                .map(|middle| Crowd::open(&vhost, middle, shape));
+            let mut crowds = ways.collect::<Result<Vec<_>>>()?;
+            for (size, fewer) in SIZES {
+                let mut rounds = vec![Vec::new(); crowds.len()];
+                // They take turns at going first, so that drift hits all alike.
+                for turn in (0..self.runs).flat_map(|run| run..run + rounds.len()).collect::<Vec<_>>() {
+                    let way = turn % crowds.len();
+                    rounds[way].push(crowds[way].round(size, count(fewer))?);
+                }
+                for (phase, name) in ["publish", "consume"].into_iter().enumerate() {
+                    let each = |way: usize, figure: usize| {
+                        median(rounds[way].iter().map(|round| round[phase][figure]).collect())
+                            / count(fewer) as f64
+                    };
+                    let share = |way| {
+                        format!("{:.0}% at {:.2} µs", 100.0 * each(0, 0) / each(way, 0), each(way, 1) * 1e6)
+                    };
+                    let (case, direct) =
+                        (format!("{} KiB, {} connections, {name}", size >> 10, shape.0), 1.0 / each(0, 0));
+                    println!("  {case}: direct {direct:.0}; HAProxy {}; guard {}", share(1), share(2));
+                }
             }
         }
-        for (size, fewer) in SIZES {
-            block_on(round(&vhost, Some(&guard), 1000, size, messages / fewer))?;
-        }
+        let mut crowd = Crowd::open(&vhost, Some(&guard), (1000, CROWDS[1].1))?;
+        SIZES.into_iter().try_for_each(|(size, fewer)| crowd.round(size, count(fewer)).map(drop))?;
         println!("  at most {:.0} MB, with 1,000 busy connections", guard.peak_megabytes());
         Ok(())
     }

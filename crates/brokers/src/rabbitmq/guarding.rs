@@ -38,6 +38,15 @@ impl Surveyor {
     }
 
     pub async fn survey(&mut self) -> Result<Arc<Topology>> {
+        let has_worked = self.known.is_some();
+        match self.read().await {
+            // One failed request, as on a connection that the API has just closed, is not yet an outage.
+            Err(_) if has_worked => self.read().await,
+            outcome => outcome,
+        }
+    }
+
+    async fn read(&mut self) -> Result<Arc<Topology>> {
         let rabbit = match self.known.take() {
             Some(known) => known,
             None => Rabbit::connect(self.endpoint.clone(), self.management.as_deref()).await?,

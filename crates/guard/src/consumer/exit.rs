@@ -163,8 +163,14 @@ impl<'a> Exit<'a> {
         let properties = self.labelled(message, ground);
         if let Some(WayOut::Broker(route) | WayOut::Confirmed(route)) = &way {
             match self.publish(route, None, message, &properties).await {
-                Ok(()) => return Ok(held.ack().await),
-                Err(_) if is_brokers_way_safe => return Ok(held.nack(false).await),
+                Ok(()) => {
+                    held.ack().await;
+                    return Ok(());
+                }
+                Err(_) if is_brokers_way_safe => {
+                    held.nack(false).await;
+                    return Ok(());
+                }
                 Err(why) => warn!(?queue, "cannot dead-letter a message: {why}"),
             }
         }

@@ -63,6 +63,13 @@ impl Channel {
     }
 
     fn delay(&mut self, message: Unsettled, back: Return, pause: Duration, link: &Link) {
+        let is_suspect = message.ticket.is_some_and(|ticket| ticket.standing != Standing::Clear);
+        if is_suspect || matches!(back.blame, Blame::Shared | Blame::Likely) {
+            message
+                .source
+                .expects_suspects_until
+                .update(|until| until.max(Some(message.after(pause, link) + PATIENCE)));
+        }
         if pause.is_zero() || link.is_draining {
             return self.requeue(message, back, link);
         }
@@ -228,11 +235,14 @@ impl Channel {
         None
     }
 
-    /// While a suspect is on trial, a client that fills batches by `basic.get` is told that there is no more.
+    /// A get cannot be kept waiting. So while suspects are about, a client that fills batches by it is told
+    /// after each message that there is no more.
     pub(crate) fn turns_get_away(&mut self, source: &Rc<super::Source>, link: &mut Link) -> bool {
-        let on_trial = self.trial.and_then(|trial| self.handed.get(&trial.client_tag));
-        let is_turned_away = self.is_trial_running(link.now)
-            && on_trial.is_some_and(|suspect| Rc::ptr_eq(&suspect.source, source));
+        let is_wary = self.is_trial_running(link.now)
+            || source.expects_suspects_until.get().is_some_and(|until| link.now < until);
+        let is_in_hand =
+            |latest: &Unsettled| Rc::ptr_eq(&latest.source, source) && link.now - latest.arrived < PATIENCE;
+        let is_turned_away = is_wary && self.handed.values().next_back().is_some_and(is_in_hand);
         if is_turned_away {
             Interjection::GetEmpty.write(&mut self.for_client, self.id);
             link.unread_answers += 1;
@@ -253,6 +263,8 @@ impl Channel {
         if self.transaction.as_ref().is_some_and(|open| open.unanswered.contains(&false)) {
             return;
         }
+        // A cancel must come first, or the consumer would be sent other messages in place of these.
+        link.to_broker.append(&mut self.for_broker);
         let mut send = |request| Interjection::Request(request).write(&mut link.to_broker, self.id);
         if !self.owed.is_empty()
             && self.transaction.as_ref().is_none_or(|open| !open.is_dirty || self.is_closing)
@@ -269,7 +281,6 @@ impl Channel {
                 open.unanswered.push_back(true);
             }
         }
-        link.to_broker.append(&mut self.for_broker);
     }
 
     /// Reports what the client has held the longest, so that a handler that hangs shows too.

@@ -44,10 +44,8 @@ impl Session {
                 self.phase = Phase::Closing;
             }
             // If both sides closed at once, the client may have opened the number again already.
-            Method::CloseChannelOk => {
-                if self.channels.get(&id).is_some_and(|channel| channel.is_closing()) {
-                    self.channels.remove(&id);
-                }
+            Method::CloseChannelOk if self.channels.get(&id).is_some_and(|channel| channel.is_closing()) => {
+                self.channels.remove(&id);
             }
             _ => {
                 let passes = self.on_channel(id, |channel, link| {

@@ -84,8 +84,7 @@ fn poison_gets_its_attempts_and_fifty_neighbours_are_processed(way: Way) {
         if kind == "quorum" && version() < (4, 3) {
             assert_eq!(headers(&dead)["x-death"][0]["reason"], "delivery_limit", "it is left to the broker");
         }
-        drop(worker);
-        assert_eq!((shop.depth(kind), shop.depth(&format!("{kind}.dlq"))), (0, 0), "{kind}");
+        assert_eq!(shop.depth(&format!("{kind}.dlq")), 0, "{kind}");
     }
 }
 

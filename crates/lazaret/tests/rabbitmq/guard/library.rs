@@ -48,7 +48,7 @@ fn a_permanent_failure_is_dead_lettered_at_once_and_a_panic_is_a_failure() {
 fn a_failed_batch_is_tried_one_by_one() {
     let shop = Shop::new();
     work_queue(&shop, "work", "quorum", own_limit("quorum", 3));
-    poison(&shop, "work", 50);
+    shop.publish(healthy(50).iter().map(String::as_str).chain(["poison"]).map(|id| named("work", id)));
     let guard = library(&shop, "work");
     let worker = Worker::on_lapin(&shop, async move |connection, seen, shutdown| {
         let handler = move |batch: Vec<Message>| {

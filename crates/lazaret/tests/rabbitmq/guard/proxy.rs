@@ -34,8 +34,8 @@ impl Proxy {
             cli.command("", &format!("guard --listen 0 --metrics 0 --json {options} 2>log")).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let started: Value = serde_json::from_str(&line).unwrap();
-        let [address, metrics] =
-            ["listening", "metrics"].map(|field| started[field].as_str().expect(&line).to_owned());
+        let [address, metrics] = ["listening", "metrics"]
+            .map(|field| started[field].as_str().unwrap_or_else(|| panic!("{line}")).to_owned());
         let url = vhost.url().replace(&vhost.broker.endpoint.address(), &address);
         Self { cli, address, url, metrics, child }
     }

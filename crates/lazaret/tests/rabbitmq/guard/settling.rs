@@ -144,8 +144,7 @@ fn gets_are_guarded_singly_and_in_batches() {
         });
         done.sort();
         assert_eq!(done, healthy(7), "{queue}");
-        // A failure in company cannot be its last, so a batch can cost it one more.
-        assert!(failures == 3 || (size > 1 && failures == 4), "{queue}: {failures}");
+        assert_eq!(failures, 3, "{queue}");
         shop.await_poison_in(&format!("{queue}.dlq"));
         assert_eq!(shop.depth(&format!("lazaret.parked.{queue}")), 1);
     }
