@@ -12,6 +12,7 @@ pub mod certificates;
 pub mod clients;
 mod consumer;
 mod incident;
+pub mod guarded;
 pub mod install;
 pub mod monitoring;
 mod node;

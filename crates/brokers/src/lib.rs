@@ -15,6 +15,7 @@ pub use auditing::{Configuration, Counted, Probed, Tuner, Undoing};
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
 use lazaret_topology::Role;
+pub use rabbitmq::guarding;
 pub use reading::{Arrival, Change, PeekRequest, Peeked, Purpose, ReadPlan, Reader, Shortfall};
 pub use sending::{Courier, Errand, Outcome, Room, Route};
 pub use sensing::{Sensor, SensorOptions, locate};

@@ -53,14 +53,14 @@ impl<'a> Failure<'a> {
     /// `origin` is what [`Failure::locate`] gave at capture, when the topology was at hand.
     pub fn read(view: &View<'a>, origin: Option<&str>) -> Self {
         let framework = Framework::of(view);
-        let report = framework.map(|framework| (framework.read)(view)).unwrap_or_default();
+        let report = Report::of(view, framework);
         Self::from_report(view, framework, report, origin)
     }
 
     /// The origin and the failure of a message in `queue`.
     pub fn locate(view: &View<'a>, queue: &str, topology: Option<&Topology>) -> (Option<Cow<'a, str>>, Self) {
         let framework = Framework::of(view);
-        let report = framework.map(|framework| (framework.read)(view)).unwrap_or_default();
+        let report = Report::of(view, framework);
         let origin = find_origin(view, &report, queue, topology);
         let failure = Self::from_report(view, framework, report, origin.as_deref());
         (origin, failure)

@@ -14,6 +14,8 @@ pub const REPLAYS: &str = "lazaret-replays";
 pub const RESTORED: &str = "lazaret-restored";
 /// The id that an ActiveMQ message had at first. Each send needs a new one.
 pub const MESSAGE_ID: &str = "lazaret-message-id";
+/// Starts each header that the guard writes on a message that it takes out of a queue.
+pub(crate) const GUARD: &str = "lazaret-guard-";
 pub(crate) const ALL: [&str; 5] = [ID, ORIGIN, REPLAYS, RESTORED, MESSAGE_ID];
 
 pub(crate) fn keep_message_id(view: &View<'_>, headers: &mut TableBuilder) {
@@ -21,7 +23,7 @@ pub(crate) fn keep_message_id(view: &View<'_>, headers: &mut TableBuilder) {
 }
 
 pub fn is_own(header: &[u8]) -> bool {
-    ALL.iter().any(|own| own.as_bytes() == header)
+    ALL.iter().any(|own| own.as_bytes() == header) || header.starts_with(GUARD.as_bytes())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

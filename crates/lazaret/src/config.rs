@@ -21,6 +21,7 @@ struct File {
     check: Check,
     console: crate::console::Settings,
     receivers: BTreeMap<String, ReceiverEntry>,
+    guard: lazaret_proxy::Settings,
     masking: Masking,
     protobuf: Option<Protobuf>,
     replay: ReplaySettings,
@@ -88,6 +89,7 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 pub struct Config {
     brokers: BTreeMap<String, BrokerEntry>,
     pub receivers: Vec<Receiver>,
+    pub guard: lazaret_proxy::Settings,
     pub masker: Masker,
     /// Whether search and conditions see masked values too, so that they cannot be guessed.
     pub masks_search: bool,
@@ -141,6 +143,7 @@ impl Config {
         Ok(Self {
             brokers: file.brokers.into_iter().map(named).collect(),
             receivers: file.receivers.into_iter().map(receiver).collect::<Result<_>>()?,
+            guard: file.guard,
             masker: Masker::new(&file.masking.add, &file.masking.remove),
             decoder: Decoder { descriptors: descriptors.transpose()? },
             masks_search: false,

@@ -4,6 +4,7 @@ mod activemq;
 mod broker;
 mod check;
 mod console;
+mod guard;
 mod vault;
 mod watch;
 
@@ -33,6 +34,7 @@ pub(crate) struct Arguments {
 enum Part {
     Quorum,
     Classic,
+    Guard,
     Ramp,
     Vault,
     Postgres,
@@ -66,6 +68,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         .filter(|(part, _)| is_wanted(*part))
     {
         bench.capture_and_replay(kind, arguments.letters)?;
+    }
+    if is_wanted(Part::Guard) {
+        bench.guard(arguments.letters)?;
     }
     if is_wanted(Part::Ramp) {
         bench.ramp_and_rate(arguments.letters)?;

@@ -5,6 +5,7 @@ mod courier;
 mod demo;
 mod figures;
 mod fixing;
+pub mod guarding;
 mod link;
 mod management;
 mod peek;

@@ -5,6 +5,7 @@ mod camel;
 mod celery;
 mod dramatiq;
 mod easynetq;
+mod guard;
 mod laravel;
 mod masstransit;
 mod nestjs;
@@ -65,6 +66,12 @@ pub struct Report<'a> {
     pub stack_trace: Text<'a>,
     pub retries: Option<u64>,
     pub failed_at: Option<Millis>,
+}
+
+impl<'a> Report<'a> {
+    pub(crate) fn of(view: &View<'a>, framework: Option<&Framework>) -> Self {
+        guard::amend(view, framework.map(|framework| (framework.read)(view)).unwrap_or_default())
+    }
 }
 
 /// What a replay changes besides removing headers.

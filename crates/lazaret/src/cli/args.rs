@@ -93,6 +93,8 @@ pub(super) enum Command {
     Alerts(super::alerts::AlertsArgs),
     /// Run the console and the API, watch brokers, deliver alerts and capture dead letters
     Serve(super::serve::ServeArgs),
+    /// Run the proxy that bounds retries on RabbitMQ
+    Guard(super::guard::GuardArgs),
     /// Decide about letters that are in doubt
     Settle(upkeep::SettleArgs),
     /// Set letters aside, or bring them back

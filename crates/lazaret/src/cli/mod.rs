@@ -8,6 +8,7 @@ mod check;
 mod classes;
 mod diagnose;
 mod edit;
+mod guard;
 mod jobs;
 mod letters;
 mod queues;
@@ -124,6 +125,7 @@ async fn dispatch(session: &Session, command: Command) -> Result<Status> {
         Command::Diagnose(args) => diagnose::diagnose(session, args).await,
         Command::Alerts(args) => alerts::alerts(session, args).await,
         Command::Serve(args) => serve::serve(session, args).await,
+        Command::Guard(args) => guard::guard(session, args).await,
         Command::Settle(args) => upkeep::settle(session, args).await,
         Command::Archive(args) => upkeep::archive(session, args).await,
         Command::Prune(args) => upkeep::prune(session, args).await,

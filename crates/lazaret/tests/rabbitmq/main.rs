@@ -11,6 +11,7 @@ mod connecting;
 mod crashes;
 mod diagnose;
 mod frameworks;
+mod guard;
 mod jobs;
 mod peek;
 mod probe;

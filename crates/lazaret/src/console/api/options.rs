@@ -207,6 +207,6 @@ mod tests {
         let mut missing = leaves(&crate::cli::definition(), "");
         missing.retain(|leaf| ROUTES.iter().all(|route| route.command.split(" --").next() != Some(leaf)));
         missing.sort();
-        assert_eq!(missing, ["serve", "token link", "vault copy", "watch"]);
+        assert_eq!(missing, ["guard", "serve", "token link", "vault copy", "watch"]);
     }
 }
