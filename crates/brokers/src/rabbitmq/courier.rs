@@ -37,6 +37,7 @@ struct Queued {
 struct Unconfirmed {
     id: LetterId,
     uid: Uid,
+    target: Arc<str>,
     returned: bool,
 }
 
@@ -55,6 +56,8 @@ struct Session {
     /// By delivery tag from `first_tag` on. Confirms can come out of order, which leaves holes.
     unconfirmed: VecDeque<Option<Unconfirmed>>,
     first_tag: u64,
+    /// What a nack means is not known until the queue has been asked.
+    nacked: Vec<Unconfirmed>,
     /// The letter that is out alone. A refusal closes the channel without saying which publish it
     /// was about, so whatever may be refused goes by itself.
     trial: Option<Queued>,
@@ -69,6 +72,8 @@ pub(super) struct Publisher {
     queued: VecDeque<Queued>,
     targets: HashMap<Arc<str>, Target>,
     largest_accepted: usize,
+    /// Targets that were down. Each letter sent before they are back would be one more in doubt.
+    silent: Vec<Arc<str>>,
 }
 
 impl Publisher {
@@ -91,6 +96,7 @@ impl Publisher {
             queued: VecDeque::new(),
             targets: HashMap::default(),
             largest_accepted: SURELY_ACCEPTED,
+            silent: Vec::new(),
         })
     }
 
@@ -135,6 +141,7 @@ impl Publisher {
                     session.unconfirmed.push_back(Some(Unconfirmed {
                         id: next.id,
                         uid: next.letter.uid,
+                        target: next.target.clone(),
                         returned: false,
                     }));
                     session.trial = is_trial.then_some(next);
@@ -271,7 +278,8 @@ impl Session {
                 (true, false) => Outcome::Confirmed,
                 (true, true) => Outcome::Refused("the broker could not route it: its queue is gone".into()),
                 (false, _) => {
-                    Outcome::Refused("the broker refused it, as it does when the queue is full".into())
+                    self.nacked.push(sent);
+                    continue;
                 }
             };
             outcomes.push((sent.id, outcome));
@@ -282,7 +290,8 @@ impl Session {
     }
 
     fn give_up(&mut self, outcomes: &mut Outcomes) {
-        outcomes.extend(self.unconfirmed.drain(..).flatten().map(|sent| (sent.id, Outcome::Unknown)));
+        let unanswered = self.unconfirmed.drain(..).flatten().chain(self.nacked.drain(..));
+        outcomes.extend(unanswered.map(|sent| (sent.id, Outcome::Unknown)));
     }
 }
 
@@ -311,6 +320,8 @@ impl Courier for Publisher {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => {
+                self.rabbit.link.expect_answers(&self.silent).await?;
+                self.silent.clear();
                 self.targets.values_mut().for_each(|target| (target.proven, target.exchange) = (0, None));
                 let connection = self.rabbit.link.open("replay").await?;
                 Session {
@@ -318,6 +329,7 @@ impl Courier for Publisher {
                     channel: None,
                     unconfirmed: VecDeque::new(),
                     first_tag: 1,
+                    nacked: Vec::new(),
                     trial: None,
                     last_answer: Instant::now(),
                     blocked: None,
@@ -328,6 +340,16 @@ impl Courier for Publisher {
             session.give_up(outcomes);
             return Err(self.rabbit.link.explain()(failure));
         }
+        // A classic queue whose node is lost nacks all that is unconfirmed, what it has stored too.
+        let mut nacking: Vec<_> = session.nacked.iter().map(|sent| sent.target.clone()).collect();
+        nacking.dedup();
+        if let Err(error) = self.rabbit.link.expect_answers(&nacking).await {
+            session.give_up(outcomes);
+            self.silent = nacking;
+            return Err(error);
+        }
+        let refusal = || Outcome::Refused("the broker refused it, as it does when the queue is full".into());
+        outcomes.extend(session.nacked.drain(..).map(|sent| (sent.id, refusal())));
         self.session = Some(session);
         Ok(())
     }

@@ -1,11 +1,16 @@
 //! AMQP connections to the broker, and their failures in words.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use lazaret_amqp::{Channel, Closed, Connection, Endpoint, Error as Failure, Reply, Request, Server};
 use lazaret_core::{Error, Result};
 use tokio::sync::Mutex;
 
 /// Passive declares sent before the first answer is read.
 const PIPELINE: usize = 200;
+/// The broker holds a question about a classic queue until its node is back, which takes longer than this.
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 /// What a passive declare tells. Unlike the management API's figures, it is current.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,6 +76,19 @@ impl Link {
         Ok(found)
     }
 
+    /// Fails if one of them is down or gone.
+    pub(super) async fn expect_answers(&self, queues: &[Arc<str>]) -> Result<()> {
+        for queue in queues {
+            let answer = tokio::time::timeout(ANSWER_WITHIN, self.inspect(queue)).await;
+            if answer.unwrap_or(Ok(Live::Missing))? == Live::Missing {
+                return Err(Error::unavailable(format!(
+                    "queue {queue} does not answer; its node may be down"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn close(&self) {
         if let Some((mut connection, _)) = self.control.lock().await.take() {
             connection.close().await;
@@ -125,7 +143,8 @@ fn explain(endpoint: &Endpoint, failure: Failure) -> Error {
         ),
         Failure::ConnectionClosed(closed) if closed.code == Closed::NOT_ALLOWED => {
             format!(
-                "cannot open vhost {vhost} ({}); check its name in --broker, where a / is written %2F",
+                "cannot open vhost {vhost} ({}); check its name in --broker, where a / is written %2F, \
+                 and that user {user} has a permission entry for it",
                 closed.text
             )
         }

@@ -7,11 +7,13 @@ use lazaret_amqp::{Channel, Closed, Connection, Delivery, Error as Failure, Even
 use lazaret_core::{Error, Result};
 use lazaret_topology::QueueKind;
 
+use super::figures::SETTINGS_FRESH_FOR;
 use super::link::inspect_on;
 use super::{Rabbit, own_name};
 use crate::{Arrival, ReadPlan, Reader, Shortfall};
 
 const CONSUMER_TAG: &str = "lazaret";
+const SINGLE_ACTIVE: &str = "x-single-active-consumer";
 /// Unacknowledged messages. The bytes are what the broker must hold in memory for them.
 const WINDOW: u64 = 8000;
 const WINDOW_BYTES: u64 = 16 << 20;
@@ -19,8 +21,10 @@ const WINDOW_BYTES: u64 = 16 << 20;
 const FIRST_ROUND: u64 = 16;
 /// The broker takes a moment to notice that the last holder of the lock has died.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
-/// A classic queue writes its acks some time after it applies them.
-const CLASSIC_ACK_LAG: Duration = Duration::from_secs(1);
+/// A classic queue writes its acks some time after it applies them, and a cluster takes time to agree on them.
+const ACK_LAG: Duration = Duration::from_secs(1);
+/// Until then the statistics may be from before the reader was opened.
+const STATISTICS_LAG: Duration = Duration::from_secs(11);
 
 struct Round {
     channel: Channel,
@@ -42,6 +46,11 @@ pub(super) struct QueueReader {
     queues: Vec<String>,
     has_net: bool,
     is_classic: bool,
+    is_replicated: bool,
+    /// A quorum queue that has no leader, or a slow one, is given as empty. Only a get waits for the truth.
+    needs_get: bool,
+    last_get_was_dry: bool,
+    opened_at: Instant,
     depths: Vec<u64>,
     other_consumers: u64,
     round: Option<Round>,
@@ -55,6 +64,9 @@ pub(super) struct QueueReader {
 impl QueueReader {
     pub(super) async fn open(rabbit: Rabbit, plan: &ReadPlan) -> Result<Self> {
         let queue = plan.topology.as_ref().and_then(|topology| topology.queue(&plan.queue));
+        let quorum = queue.filter(|queue| queue.kind == QueueKind::Quorum);
+        let snapshot = rabbit.snapshot(SETTINGS_FRESH_FOR).await?;
+        let members = snapshot.statistics.get(&plan.queue).and_then(|shown| shown.members.as_array());
         let mut reader = Self {
             connection: rabbit.link.open("capture").await?,
             rabbit,
@@ -62,6 +74,12 @@ impl QueueReader {
             queues: plan.net.iter().chain([&plan.queue]).cloned().collect(),
             has_net: plan.net.is_some(),
             is_classic: plan.net.is_some() || queue.is_some_and(|queue| queue.kind == QueueKind::Classic),
+            is_replicated: members.is_some_and(|members| members.len() > 1),
+            // With a single active consumer, a get is an error.
+            needs_get: quorum
+                .is_some_and(|queue| queue.arguments.get(SINGLE_ACTIVE).is_none_or(|set| set != true)),
+            last_get_was_dry: false,
+            opened_at: Instant::now(),
             depths: Vec::new(),
             other_consumers: 0,
             round: None,
@@ -123,6 +141,7 @@ impl QueueReader {
         let arrival =
             Arrival { message: delivery.content.into(), redelivered: delivery.redelivered || from_net };
         self.seen = (self.seen.0 + 1, self.seen.1 + arrival.message.size() as u64);
+        self.last_get_was_dry = false;
         arrivals.push(arrival);
     }
 
@@ -200,11 +219,27 @@ impl Reader for QueueReader {
         self.other_consumers > 0
     }
 
+    fn is_depth_sure(&self) -> bool {
+        !self.needs_get || self.last_get_was_dry || self.is_shared()
+    }
+
+    fn is_replicated(&self) -> bool {
+        self.is_replicated
+    }
+
+    async fn may_withhold(&mut self) -> Result<bool> {
+        let Some(queue) = self.queues.last().filter(|_| self.is_replicated) else { return Ok(false) };
+        if self.opened_at.elapsed() < STATISTICS_LAG {
+            return Ok(true);
+        }
+        Ok(self.rabbit.management.statistics(queue).await?.messages != Some(0))
+    }
+
     async fn begin(&mut self, most: u64, singly: bool) -> Result<u64> {
-        let Some((queue, depth)) = self.queues.iter().zip(&self.depths).find(|(_, depth)| **depth > 0) else {
-            return Ok(0);
-        };
-        let expected = most.min(*depth).min(if self.seen.0 == 0 && !singly { FIRST_ROUND } else { u64::MAX });
+        let counted = self.queues.iter().zip(self.depths.iter().copied()).find(|(_, depth)| *depth > 0);
+        let doubted = self.queues.last().filter(|_| singly && !self.is_depth_sure()).map(|queue| (queue, 1));
+        let Some((queue, depth)) = counted.or(doubted) else { return Ok(0) };
+        let expected = most.min(depth).min(if self.seen.0 == 0 && !singly { FIRST_ROUND } else { u64::MAX });
         let size = (self.seen.1 / self.seen.0.max(1)).max(self.stated_size).max(1);
         let prefetch = if singly { 1 } else { (WINDOW_BYTES / size).clamp(2, WINDOW).min(expected) };
         let started = async {
@@ -233,6 +268,7 @@ impl Reader for QueueReader {
         let received = match &self.round {
             Some(round) if round.singly => {
                 let got = self.connection.get(round.channel, &round.queue).await;
+                self.last_get_was_dry = matches!(got, Ok(None)) && Some(&round.queue) == self.queues.last();
                 got.map(|delivery| delivery.into_iter().for_each(|delivery| self.accept(delivery, arrivals)))
             }
             _ => self.receive_pushed(arrivals).await,
@@ -255,7 +291,7 @@ impl Reader for QueueReader {
     }
 
     fn durability_lag(&self) -> Duration {
-        if self.is_classic { CLASSIC_ACK_LAG } else { Duration::ZERO }
+        if self.is_classic || self.is_replicated { ACK_LAG } else { Duration::ZERO }
     }
 
     async fn finish(&mut self) -> Result<()> {

@@ -51,9 +51,12 @@ impl Twins {
         !std::mem::take(&mut self.unmatched).is_empty()
     }
 
+    pub(super) fn are_left(&self) -> bool {
+        self.unmatched.values().any(|twins| !twins.is_empty())
+    }
+
     pub(super) fn may_still_come(&self) -> bool {
-        self.loaded_at.is_some_and(|at| at.elapsed() < RETURN_TIME)
-            && self.unmatched.values().any(|twins| !twins.is_empty())
+        self.loaded_at.is_some_and(|at| at.elapsed() < RETURN_TIME) && self.are_left()
     }
 }
 

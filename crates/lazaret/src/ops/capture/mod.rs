@@ -27,6 +27,11 @@ const LATE_ROUNDS: u32 = 3;
 const MOST_DRY_ROUNDS: u32 = 3;
 const MOST_BREAKS: u32 = 3;
 const RECONNECT_FOR: Duration = Duration::from_secs(30);
+/// By default, RabbitMQ 4.3 keeps back for a minute what a consumer on a lost node held.
+const AWAIT_WITHHELD: Duration = Duration::from_secs(90);
+const WITHHELD_POLL: Duration = Duration::from_millis(500);
+const WITHHELD: &str =
+    "the broker may still keep back messages that a reader on a lost node held; capture again later";
 
 /// All that a capture is started, or resumed, from.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -81,7 +86,7 @@ pub fn running(context: &Context, source: &Source) -> Result<Option<JobId>> {
 }
 
 enum Fault {
-    /// Another try may mend it.
+    /// Another try may mend it, if the broker is only unavailable.
     Broker(Error),
     Final(Error),
 }
@@ -97,6 +102,8 @@ pub struct Capture {
     classifier: Classifier,
     twins: Twins,
     tail: Tail,
+    /// A reader has ended uncleanly, and the broker may not have put back yet what that held.
+    is_owed: bool,
     /// Messages still to be read one at a time after a failure, so that a bad one takes no others with it.
     singles_left: u64,
     request: Option<Request>,
@@ -151,6 +158,7 @@ impl Capture {
             classifier: Classifier::new(context.config.rules.clone()),
             twins: Twins::default(),
             tail: Tail::default(),
+            is_owed: false,
             singles_left: 0,
             request: None,
         })
@@ -163,9 +171,10 @@ impl Capture {
             let error = match self.drain(stop, observer).await {
                 Ok(()) => break None,
                 Err(Fault::Final(error)) => break Some(error),
+                Err(Fault::Broker(error)) if error.kind != ErrorKind::Unavailable => break Some(error),
                 Err(Fault::Broker(error)) => error,
             };
-            self.report.remaining = None;
+            (self.report.remaining, self.is_owed) = (None, true);
             breaks = if broke_at == self.report.captured { breaks + 1 } else { 1 };
             broke_at = self.report.captured;
             if self.plan.at_risk {
@@ -251,42 +260,52 @@ impl Capture {
     async fn drain(&mut self, stop: &Stop, observer: &dyn Observer) -> Result<(), Fault> {
         self.twins = Twins::load(&self.context, &self.spec.source).await.map_err(Fault::Final)?;
         self.tail = Tail::default();
-        let (mut goal, mut late_rounds, mut dry_rounds) = (None, 0, 0);
+        self.is_owed |= self.twins.are_left();
+        let (mut goal, mut late_rounds, mut dry_rounds, mut owed_since) = (None, 0, 0, None);
         loop {
             let depth = self.reader.depth().await.map_err(Fault::Broker)?;
             let (captured, is_empty) = (self.report.captured, depth == Some(0));
             let wanted = self.spec.limit.map_or(u64::MAX, |limit| limit.saturating_sub(captured));
             self.report.remaining = depth;
             observer.progress(captured, captured + depth.unwrap_or(0).min(wanted));
-            if let Some(depth) = depth.filter(|_| !self.spec.follow) {
+            if let Some(depth) = depth.filter(|depth| !self.spec.follow && *depth > 0) {
                 late_rounds += u32::from(captured >= *goal.get_or_insert(captured + depth));
+            }
+            let may_go_on = wanted > 0 && !stop.is_requested() && self.request.is_none();
+            if is_empty && self.is_owed {
+                self.is_owed = self.reader.may_withhold().await.map_err(Fault::Broker)?;
             }
             if is_empty && self.twins.may_still_come() {
                 stop.pause(IDLE_POLL).await;
+            } else if is_empty && may_go_on && !self.reader.is_depth_sure() {
+                self.round(1, stop, observer).await?;
+            } else if is_empty && may_go_on && self.is_owed && !self.spec.follow && !self.reader.is_shared() {
+                let since = owed_since.get_or_insert_with(|| {
+                    observer.note("Waiting for the broker to put back what a broken read held.");
+                    Instant::now()
+                });
+                if since.elapsed() > AWAIT_WITHHELD {
+                    (self.report.remaining, self.report.out_of_reach) = (None, Some(WITHHELD.into()));
+                    return self.leave(false).await;
+                }
+                // What comes back is no late arrival.
+                (goal, late_rounds) = (None, 0);
+                self.check_in(false).await?;
+                stop.pause(WITHHELD_POLL).await;
             } else if !self.spec.follow && wanted > 0 && (is_empty || dry_rounds >= MOST_DRY_ROUNDS) {
                 let shortfall = self.reader.shortfall(depth.unwrap_or(0)).await.map_err(Fault::Broker)?;
                 (self.report.out_of_reach, self.report.expired) = (shortfall.out_of_reach, shortfall.expired);
                 return self.leave(is_empty).await;
-            } else if wanted == 0
-                || (late_rounds > LATE_ROUNDS && dry_rounds == 0)
-                || stop.is_requested()
-                || self.request.is_some()
-            {
+            } else if !may_go_on || (late_rounds > LATE_ROUNDS && dry_rounds == 0) {
                 return self.leave(is_empty).await;
             } else if self.spec.follow && self.planned_at.elapsed() > RECHECK {
-                self.recheck().await.map_err(|error| {
-                    if error.kind == ErrorKind::Unavailable {
-                        Fault::Broker(error)
-                    } else {
-                        Fault::Final(error)
-                    }
-                })?;
+                self.recheck().await.map_err(Fault::Broker)?;
             } else if is_empty {
                 self.check_in(false).await?;
-                if self.tail.is_empty() && !self.reader.is_shared() && self.twins.forget() {
+                if self.tail.is_empty() && self.has_seen_all() && self.twins.forget() {
                     self.leave(true).await?;
                 }
-                stop.pause(IDLE_POLL).await;
+                stop.pause(if self.is_owed { WITHHELD_POLL } else { IDLE_POLL }).await;
             } else {
                 self.round(wanted.min(depth.unwrap_or(u64::MAX)), stop, observer).await?;
                 dry_rounds = if self.report.captured == captured { dry_rounds + 1 } else { 0 };
@@ -297,9 +316,14 @@ impl Capture {
         }
     }
 
+    /// Whether an empty queue means that nothing can be delivered again.
+    fn has_seen_all(&self) -> bool {
+        !self.is_owed && self.reader.is_depth_sure() && !self.reader.is_shared()
+    }
+
     /// The clean end: every ack has been given, so nothing of this run can be delivered again.
     async fn leave(&mut self, is_empty: bool) -> Result<(), Fault> {
-        let is_emptied = is_empty && !self.reader.is_shared();
+        let is_emptied = is_empty && self.has_seen_all();
         self.check_in(true).await?;
         let source = self.spec.source.clone();
         self.context

@@ -8,6 +8,7 @@ use lazaret_vault::{NewLetter, Request};
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::doubt::Twins;
 use super::{Capture, Fault, Report};
 use crate::context::{Observer, Stop};
 
@@ -62,7 +63,7 @@ impl Capture {
         stop: &Stop,
         observer: &dyn Observer,
     ) -> Result<(), Fault> {
-        let singly = self.plan.at_risk || self.singles_left > 0;
+        let singly = self.plan.at_risk || self.singles_left > 0 || self.report.remaining == Some(0);
         let most = if self.singles_left > 0 { wanted.min(self.singles_left) } else { wanted };
         let total = self.report.captured + self.report.remaining.unwrap_or(0).min(wanted);
         let expected = self.reader.begin(most, singly).await.map_err(Fault::Broker)?;
@@ -70,6 +71,8 @@ impl Capture {
         let (mut arrivals, mut batch, mut batch_bytes, mut due) = (Vec::new(), Vec::new(), 0, Instant::now());
         let (mut received, mut stored, mut is_open) = (0, 0, expected > 0);
         let (mut commit, mut broken): (Option<Commit>, _) = (None, None);
+        // The last acks of a round are never proven, and go down with a leader that is lost just then.
+        let mut may_repeat = self.reader.is_replicated() && !self.tail.is_empty();
         while is_open || commit.is_some() || !batch.is_empty() {
             let is_full = batch.len() >= full_batch || batch_bytes >= BATCH_BYTES;
             if commit.is_none() && !batch.is_empty() && (is_full || !is_open || Instant::now() >= due) {
@@ -104,6 +107,10 @@ impl Capture {
                     received += arrivals.len() as u64;
                     broken = outcome.err();
                     is_open = broken.is_none() && !arrivals.is_empty() && received < expected;
+                    if may_repeat && arrivals.iter().any(|arrival| arrival.redelivered) {
+                        self.twins = Twins::load(&self.context, &self.spec.source).await.map_err(Fault::Final)?;
+                        may_repeat = false;
+                    }
                     for arrival in arrivals.drain(..) {
                         let examined = self.classifier.examine(&arrival.message, &self.plan.queue, self.plan.topology.as_deref());
                         let twin = self.twins.claim(&arrival, &self.plan.queue);

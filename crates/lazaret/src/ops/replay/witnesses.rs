@@ -61,6 +61,7 @@ impl Witnesses {
     }
 
     /// Starts a capture of each queue that has none, at first or because a shared one has ended.
+    /// Only an unavailable broker or vault is worth another call.
     pub(super) async fn keep_running(
         &mut self,
         context: &Context,
@@ -70,7 +71,7 @@ impl Witnesses {
         if let Some(ended) = self.own.iter().position(JoinHandle::is_finished) {
             let error = self.own.swap_remove(ended).await.ok().and_then(|report| report.error);
             let cause = error.map_or_else(|| "it was paused or cancelled".into(), |error| error.message);
-            return Err(Error::unavailable(format!(
+            return Err(Error::refused(format!(
                 "the capture that watches for second deaths has ended: {cause}"
             )));
         }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use lazaret_core::Result;
 use lazaret_core::text::counted;
+use lazaret_core::{ErrorKind, Result};
 
 use super::Run;
 use crate::ops::replay::StoppedClass;
@@ -19,6 +19,9 @@ impl Run<'_> {
         if is_tick {
             self.courier.refresh(false).await?;
             if let Err(error) = self.witnesses.keep_running(self.context, self.broker, self.observer).await {
+                if error.kind == ErrorKind::Unavailable {
+                    return Err(error);
+                }
                 let watched: Vec<_> =
                     (0..self.targets.len()).filter(|index| self.targets[*index].verifier.is_some()).collect();
                 watched.into_iter().for_each(|index| self.pause_target(index, &error.message));
