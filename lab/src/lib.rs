@@ -10,6 +10,7 @@ mod activemq;
 pub mod browser;
 pub mod certificates;
 pub mod clients;
+mod cluster;
 mod consumer;
 mod incident;
 pub mod install;
@@ -22,6 +23,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use activemq::{ActiveMq, RELEASE_VARIABLE, RELEASES};
+pub use cluster::Cluster;
 pub use consumer::{Answer, Consumer};
 pub use incident::Incident;
 pub use node::{Node, Series};

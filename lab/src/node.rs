@@ -60,7 +60,7 @@ pub struct Node {
     _port_mapper: Process,
     folder: TempDir,
     programs: [PathBuf; 2],
-    environment: Vec<(&'static str, String)>,
+    pub(crate) environment: Vec<(&'static str, String)>,
     pub broker: Broker,
     pub tls_port: u16,
     pub https_port: u16,
@@ -69,6 +69,19 @@ pub struct Node {
 impl Node {
     /// `settings` are added to its `rabbitmq.conf`.
     pub fn start(series: Series, settings: &str) -> Result<Self> {
+        let mut node = Self::prepare(series, settings)?;
+        node.boot()?;
+        let found = Series::of(node.broker.version());
+        ensure!(
+            found == series,
+            "wanted RabbitMQ {}, but the package has {:?}; see docs/development.md",
+            series.name(),
+            node.broker.version()
+        );
+        Ok(node)
+    }
+
+    pub(crate) fn prepare(series: Series, settings: &str) -> Result<Self> {
         let programs = series.install()?;
         // The cache is on a disk, while the temporary folder may be in memory, where a sync costs nothing.
         let folder = tempfile::Builder::new().prefix("node-").tempdir_in(install::cache())?;
@@ -117,7 +130,7 @@ impl Node {
         )?;
         let broker =
             Broker::new(&format!("amqp://guest:guest@127.0.0.1:{amqp}"), &format!("http://127.0.0.1:{http}"));
-        let mut node = Self {
+        Ok(Self {
             server: None,
             _port_mapper: port_mapper,
             folder,
@@ -126,16 +139,15 @@ impl Node {
             broker,
             tls_port,
             https_port,
-        };
-        node.boot()?;
-        let found = Series::of(node.broker.version());
-        ensure!(
-            found == series,
-            "wanted RabbitMQ {}, but the package has {:?}; see docs/development.md",
-            series.name(),
-            node.broker.version()
-        );
-        Ok(node)
+        })
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> &str {
+        &self.environment.iter().rfind(|(own, _)| *own == name).unwrap().1
+    }
+
+    pub fn name(&self) -> &str {
+        self.variable("RABBITMQ_NODENAME")
     }
 
     /// Without a vhost.

@@ -7,6 +7,7 @@
 
 mod bench;
 mod demo;
+mod dist;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -34,6 +35,8 @@ enum Task {
     },
     /// Time Lazaret beside its baselines
     Bench(bench::Arguments),
+    /// Build the archive, the Debian package and the crates
+    Dist(dist::Arguments),
     /// Write the generated pages under docs/
     Docs,
     /// Keep a RabbitMQ running until Ctrl-C, and print how to reach it
@@ -132,6 +135,7 @@ fn main() -> Result<()> {
         Task::Demo => demo::run(),
         Task::Test { broker, filter } => test(broker.as_deref(), filter.as_deref()),
         Task::Bench(arguments) => bench::run(&arguments),
+        Task::Dist(arguments) => dist::run(&arguments),
         Task::Docs => {
             succeed(cargo(&["test", "--workspace", "--test", "docs"]).env("LAZARET_WRITE_DOCS", "1"))
         }

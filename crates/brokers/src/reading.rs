@@ -90,6 +90,21 @@ pub trait Reader: Send {
     /// Whether another consumer may be holding messages that `depth` does not count.
     fn is_shared(&self) -> bool;
 
+    /// Whether a depth of 0 is true. If not, a round finds out.
+    fn is_depth_sure(&self) -> bool {
+        true
+    }
+
+    /// Whether the queue can lose its leader, and with it acks, while the connection stays whole.
+    fn is_replicated(&self) -> bool {
+        false
+    }
+
+    /// Whether the broker may be keeping back, uncounted, what a reader on a lost node held.
+    async fn may_withhold(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Starts a round of at most `most` messages, and gives how many it expects.
     async fn begin(&mut self, most: u64, singly: bool) -> Result<u64>;
 

@@ -82,7 +82,8 @@ public final class LabBroker {
         var login = new SimpleAuthenticationPlugin();
         login.setUserPasswords(Map.of("lab", "s3cret-pw"));
         login.setUserGroups(Map.of("lab", Set.of()));
-        broker.setPlugins(new BrokerPlugin[] {login});
+        var users = System.getProperty("users");
+        broker.setPlugins(users == null ? new BrokerPlugin[] {login} : LabRights.plugins(users));
         broker.setSslContext(tls(folder));
         broker.addConnector(new URI("ssl://127.0.0.1:" + arguments[2]));
         broker.addConnector(new URI("tcp://127.0.0.1:" + arguments[1]));

@@ -21,7 +21,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 const PAGE_SIZE: &str = "500";
 const QUEUE_COLUMNS: &str = "name,vhost,type,arguments,exclusive,consumers,policy,operator_policy,messages,\
     messages_ready,messages_unacknowledged,messages_dlx,message_bytes,message_bytes_ready,delivery_limit,\
-    effective_policy_definition,message_stats";
+    effective_policy_definition,message_stats,members,state";
 
 /// A queue's statistics. They lag by some seconds, and are absent until the queue first reports.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -38,6 +38,10 @@ pub(super) struct Statistics {
     pub(super) effective_policy_definition: Value,
     pub(super) message_stats: Value,
     pub(super) policy: Option<String>,
+    /// A quorum queue's nodes, as an array.
+    pub(super) members: Value,
+    /// `"down"` while its node is.
+    pub(super) state: Value,
 }
 
 pub(super) struct Snapshot {
@@ -81,7 +85,8 @@ impl Management {
             Some(name) if name == cluster_name => {}
             Some(name) => {
                 return Err(Error::input(format!(
-                    "the management API at {} belongs to {name}, but the broker is {cluster_name}; give its own with --management",
+                    "the management API at {} belongs to {name}, but the broker is {cluster_name}; give its own with --management. \
+                     If both are nodes of one cluster, name it with `rabbitmqctl set_cluster_name`",
                     self.http.address()
                 )));
             }

@@ -74,7 +74,11 @@ impl Rabbit {
         let topology = &snapshot.topology;
         let queue = self.find(topology, name)?;
         check_role(queue, purpose)?;
-        let Live::Counts { ready, consumers } = self.link.inspect(name).await? else {
+        let live = self.link.inspect(name).await?;
+        if live == Live::Missing {
+            return Err(Error::unavailable(format!("queue {name} is gone, or its node is down")));
+        }
+        let Live::Counts { ready, consumers } = live else {
             let user = &self.link.endpoint.user;
             return Err(Error::refused(format!(
                 "user {user} may not read {name}, or another connection owns it; ask for the read permission"

@@ -5,6 +5,7 @@
 mod capture;
 mod check;
 mod replay;
+mod rights;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -15,7 +15,7 @@ fn identical(_: u64) -> Content {
     message("shop", "order.created", "{}", json!({}))
 }
 
-fn tally(ids: impl IntoIterator<Item = String>) -> BTreeMap<String, u64> {
+pub(crate) fn tally(ids: impl IntoIterator<Item = String>) -> BTreeMap<String, u64> {
     ids.into_iter().fold(BTreeMap::new(), |mut counts, id| {
         *counts.entry(id).or_default() += 1;
         counts

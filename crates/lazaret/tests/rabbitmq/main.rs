@@ -5,6 +5,7 @@ mod bytes;
 mod canary;
 mod capture;
 mod check;
+mod cluster;
 mod connecting;
 mod crashes;
 mod frameworks;
@@ -14,6 +15,7 @@ mod probe;
 mod protect;
 mod queues;
 mod replay;
+mod rights;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -117,6 +117,13 @@ impl Cli {
         Running(Some(self.command("", line).spawn().unwrap()))
     }
 
+    /// With nobody to read its output, `watch` ends after its first reading.
+    pub(crate) fn watch_once(&self, options: &str) -> Ran {
+        let mut watch = self.command("", &format!("watch {options}")).spawn().unwrap();
+        drop(watch.stdout.take());
+        watch.wait_with_output().unwrap().into()
+    }
+
     /// Runs a command through a relay to `broker`, and kills it once a random number of bytes has passed,
     /// again and again. Bytes, unlike time, land the kills in the midst of the work on any machine.
     pub(crate) fn kill_often(
