@@ -4,12 +4,11 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::OnceLock;
 
 use anyhow::Result;
 
 use crate::clients::{self, SPRING, sources};
-use crate::install::{cached, conda, pip};
+use crate::install::{cached, node_tool, pip};
 use crate::process::run;
 
 /// Add pairs of a broker URL and a queue.
@@ -24,24 +23,6 @@ pub fn pika() -> Result<Command> {
     let mut python = Command::new("python3");
     python.arg(sources().join("guard_pika.py")).env("PYTHONPATH", pip("pika", &["pika>=1.3,<2"])?);
     Ok(python)
-}
-
-/// The machine's own Node.js and npm if they are recent enough, or else conda-forge's.
-fn node_tool(name: &str) -> Result<Command> {
-    static HAS_NODE: OnceLock<bool> = OnceLock::new();
-    let is_installed = || {
-        let is_recent = "process.exit(parseInt(process.versions.node) >= 20 ? 0 : 1)";
-        run(Command::new("node").args(["-e", is_recent]))
-            .and_then(|_| run(Command::new("npm").arg("-v")))
-            .is_ok()
-    };
-    if *HAS_NODE.get_or_init(is_installed) {
-        return Ok(Command::new(name));
-    }
-    let programs = conda("nodejs", &["nodejs >=20"])?.join("bin");
-    let mut tool = Command::new(programs.join(name));
-    tool.env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
-    Ok(tool)
 }
 
 /// Installs the Node.js client's packages beside a copy of it, and lints it. Gives the folder.

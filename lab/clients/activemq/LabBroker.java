@@ -99,7 +99,8 @@ public final class LabBroker {
         var login = new SimpleAuthenticationPlugin();
         login.setUserPasswords(Map.of("lab", "s3cret-pw"));
         login.setUserGroups(Map.of("lab", Set.of()));
-        var plugins = new ArrayList<BrokerPlugin>(List.of(login));
+        var users = System.getProperty("users");
+        var plugins = new ArrayList<>(List.of(users == null ? new BrokerPlugin[] {login} : LabRights.plugins(users)));
         if (Boolean.getBoolean("statistics")) {
             plugins.add(new StatisticsBrokerPlugin());
         }

@@ -7,6 +7,7 @@ mod capture;
 mod check;
 mod diagnose;
 mod replay;
+mod rights;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -7,6 +7,7 @@ mod bytes;
 mod canary;
 mod capture;
 mod check;
+mod cluster;
 mod connecting;
 mod crashes;
 mod diagnose;
@@ -18,6 +19,7 @@ mod probe;
 mod protect;
 mod queues;
 mod replay;
+mod rights;
 #[path = "../support/mod.rs"]
 mod support;
 
