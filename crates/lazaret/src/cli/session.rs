@@ -67,10 +67,8 @@ impl Session {
 
     /// For commands that can do without a vault.
     pub(super) fn existing_context(&self) -> Result<Option<Context>> {
-        self.vault_path()
-            .is_ok_and(|path| path.exists() || Vault::is_url(&path))
-            .then(|| self.context())
-            .transpose()
+        let exists = |place: PathBuf| !matches!(Vault::open(&place), Err(lazaret_vault::Error::Missing(_)));
+        self.vault_path().is_ok_and(exists).then(|| self.context()).transpose()
     }
 
     /// Only a vault that the user has named.
