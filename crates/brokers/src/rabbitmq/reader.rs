@@ -108,6 +108,16 @@ impl QueueReader {
                 )
                 .await;
             let is_held = match declared.as_ref().map_err(Failure::channel_code) {
+                // A lost node's exclusive queues stay until it is back, though their owners went with it.
+                Err(Some(Closed::LOCKED))
+                    if self.rabbit.management.statistics(&name).await?.state == "down" =>
+                {
+                    self.caveat = Some(format!(
+                        "while the node of {name} is down, another capture cannot be kept from starting"
+                    ));
+                    self.depth().await?;
+                    self.is_shared()
+                }
                 Err(Some(Closed::LOCKED)) => true,
                 Err(Some(Closed::ACCESS_REFUSED)) => {
                     self.caveat = Some(format!(

@@ -185,6 +185,7 @@ impl Capture {
             if let Err(error) = self.reconnect(breaks, stop).await {
                 break Some(error);
             }
+            self.reader.caveat().inspect(|caveat| observer.note(&format!("Warning: {caveat}.")));
             if breaks >= MOST_BREAKS {
                 self.report.remaining = self.reader.depth().await.ok().flatten();
                 break Some(Error::unavailable(format!(
