@@ -20,6 +20,9 @@ pub(crate) struct Arguments {
     /// Then install these outside the checkout, and capture and replay with each [default: all]
     #[arg(long, value_name = "PART", num_args = 0..)]
     verify: Option<Vec<verify::Part>>,
+    /// `dev` tries the packaging without waiting for a release build
+    #[arg(long, value_parser = ["release", "dev"], default_value = "release")]
+    profile: String,
 }
 
 struct Packages {
@@ -48,8 +51,8 @@ fn shell(folder: &Path, script: &str) -> Command {
 }
 
 /// Fills `prefix` as `/usr` or `/usr/local` would be.
-fn stage(prefix: &Path, target: &Path, metadata: &Value) -> Result<()> {
-    let binary = crate::build("release")?;
+fn stage(prefix: &Path, target: &Path, metadata: &Value, profile: &str) -> Result<()> {
+    let binary = crate::build(profile)?;
     succeed(&mut cargo(&["build", "--workspace", "--features", "xtask/manual", "--example", "manual"]))?;
     succeed(Command::new(target.join("debug/examples/manual")).arg(prefix.join("share")))?;
     let script = r#"
@@ -115,7 +118,7 @@ fn package_crates(publishable: &[&Value], target: &Path, folder: &Path) -> Resul
     publishable.iter().map(keep).collect()
 }
 
-fn build() -> Result<Packages> {
+fn build(profile: &str) -> Result<Packages> {
     let listed = output(&mut cargo(&["metadata", "--format-version=1", "--filter-platform=host-tuple"]))?;
     let metadata: Value = serde_json::from_str(&listed)?;
     let target = PathBuf::from(metadata["target_directory"].as_str().unwrap());
@@ -126,7 +129,7 @@ fn build() -> Result<Packages> {
     fs::create_dir_all(&folder)?;
     let crates = package_crates(&publishable, &target, &folder)?;
 
-    stage(&work.path().join("root/usr"), &target, &metadata)?;
+    stage(&work.path().join("root/usr"), &target, &metadata, profile)?;
     let name = format!("lazaret-{VERSION}-{}-{}", std::env::consts::ARCH, std::env::consts::OS);
     let archive = folder.join(format!("{name}.tar.gz"));
     let pack =
@@ -143,6 +146,6 @@ fn build() -> Result<Packages> {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
-    let packages = build()?;
+    let packages = build(&arguments.profile)?;
     arguments.verify.as_ref().map_or(Ok(()), |parts| verify::run(&packages, parts))
 }
