@@ -13,8 +13,8 @@ use lazaret_amqp::{
 };
 use lazaret_core::marks::EarlierLife;
 use lazaret_core::replay::{Outgoing, Skip};
-use lazaret_core::{LetterId, Message, Result, Uid};
-use lazaret_topology::OWN_PREFIX;
+use lazaret_core::{Error, LetterId, Message, Result, Uid};
+use lazaret_topology::{OWN_PREFIX, Overflow, Queue};
 
 use super::figures::SETTINGS_FRESH_FOR;
 use super::router::{Router, Way};
@@ -77,6 +77,27 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
+    /// Fails unless a nack from each of them is a refusal. Any other may be for a letter that was stored.
+    async fn expect_full(&mut self, queues: &[Arc<str>]) -> Result<()> {
+        self.rabbit.link.expect_answers(queues).await?;
+        let never_refuses = |own: &Self, name: &str| {
+            own.router.topology.queue(name).is_some_and(|Queue { settings, .. }| {
+                settings.overflow != Overflow::RejectPublish
+                    || settings.max_length.or(settings.max_bytes).is_none()
+            })
+        };
+        if queues.iter().any(|name| never_refuses(self, name)) {
+            self.router.topology = self.rabbit.snapshot(Duration::ZERO).await?.topology.clone();
+            self.router.known.clear();
+        }
+        match queues.iter().find(|name| never_refuses(self, name)) {
+            Some(name) => Err(Error::unavailable(format!(
+                "queue {name} failed while it took letters; see the broker's log"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub(super) async fn new(rabbit: Rabbit, errand: Errand) -> Result<Self> {
         let (endpoint, management) = (&rabbit.link.endpoint, &rabbit.management);
         let is_impersonator = management.http.is_brokers_user && management.has_tag("impersonator");
@@ -343,7 +364,7 @@ impl Courier for Publisher {
         // A classic queue whose node is lost nacks all that is unconfirmed, what it has stored too.
         let mut nacking: Vec<_> = session.nacked.iter().map(|sent| sent.target.clone()).collect();
         nacking.dedup();
-        if let Err(error) = self.rabbit.link.expect_answers(&nacking).await {
+        if let Err(error) = self.expect_full(&nacking).await {
             session.give_up(outcomes);
             self.silent = nacking;
             return Err(error);

@@ -95,10 +95,21 @@ impl Rabbit {
             if consumers > 0 && settings.overflow == Overflow::DropHead { limit - limit / 5 } else { limit }
         };
         let held = statistics.messages_unacknowledged.filter(|_| consumers > 0).unwrap_or(0);
-        let ready_bytes =
-            if settings.max_bytes.is_some() { self.ready_bytes(name, ready).await? } else { None };
+        let (still_for, has_moved) = self.note_depth(name, ready);
+        // A quorum queue without a leader is given as empty and unused.
+        let is_limited = settings.max_length.or(settings.max_bytes).is_some();
+        let is_doubtful = queue.kind == QueueKind::Quorum
+            && is_limited
+            && live.counts() == Some((0, 0))
+            && ((has_moved && still_for < BYTES_LAG)
+                || self.management.statistics(name).await?.messages_ready > Some(0));
+        let ready_bytes = if settings.max_bytes.is_some() && !is_doubtful {
+            self.ready_bytes(name, ready, still_for).await?
+        } else {
+            None
+        };
         let is_stale = (settings.max_bytes.is_some() && ready_bytes.is_none())
-            || (settings.max_length.is_some() && live == Live::Hidden);
+            || (settings.max_length.is_some() && (live == Live::Hidden || is_doubtful));
         Ok(Some(Room {
             ready,
             consumers,
@@ -111,17 +122,19 @@ impl Rabbit {
         }))
     }
 
+    /// Gives how long the queue has been seen at this depth, and whether it was seen at another.
+    fn note_depth(&self, name: &str, ready: u64) -> (Duration, bool) {
+        let mut depths = self.depths.lock().unwrap_or_else(PoisonError::into_inner);
+        let (depth, since, has_moved) = depths.entry(name.into()).or_insert((ready, Instant::now(), false));
+        if *depth != ready {
+            (*depth, *since, *has_moved) = (ready, Instant::now(), true);
+        }
+        (since.elapsed(), *has_moved)
+    }
+
     /// Only the statistics give bytes, and their counts and bytes lag apart from each other. So they are
     /// believed only once the queue has stood still for longer than both can lag.
-    async fn ready_bytes(&self, name: &str, ready: u64) -> Result<Option<u64>> {
-        let still_for = {
-            let mut depths = self.depths.lock().unwrap_or_else(PoisonError::into_inner);
-            let (depth, since) = depths.entry(name.into()).or_insert((ready, Instant::now()));
-            if *depth != ready {
-                (*depth, *since) = (ready, Instant::now());
-            }
-            since.elapsed()
-        };
+    async fn ready_bytes(&self, name: &str, ready: u64, still_for: Duration) -> Result<Option<u64>> {
         if ready == 0 || still_for < BYTES_LAG {
             return Ok((ready == 0).then_some(0));
         }

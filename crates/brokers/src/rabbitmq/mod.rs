@@ -48,7 +48,7 @@ pub(crate) struct Shared {
     behaviour: Behaviour,
     latest: Mutex<Option<(Instant, Arc<Snapshot>)>>,
     /// Each target's depth, and since when it has had it.
-    depths: Mutex<HashMap<String, (u64, Instant)>>,
+    depths: Mutex<HashMap<String, (u64, Instant, bool)>>,
 }
 
 impl Deref for Rabbit {
