@@ -103,42 +103,45 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
         tests.args(which).arg("--").args(filter).args(["--test-threads", threads]);
         tests
     };
+    // A suite that fails does not hide how the others go.
+    let mut failures = Vec::new();
+    let mut run =
+        |suite: &mut Command| failures.extend(succeed(suite).err().map(|failure| failure.to_string()));
     // Every command is also run with its vault on PostgreSQL, beside one broker of each kind.
     let postgres = Postgres::start("max_connections = 300")?;
     let on_postgres = |is_wanted: bool| is_wanted.then(|| (POSTGRES_VARIABLE, postgres.database()));
     if only.is_none() {
-        succeed(&mut tests(&["--lib"], "2"))?;
-        succeed(&mut tests(&["--doc"], "2"))?;
+        run(&mut tests(&["--lib"], "2"));
+        run(&mut tests(&["--doc"], "2"));
         for suite in suites_without_a_broker()? {
-            succeed(&mut tests(&["--test", &suite], "2"))?;
+            run(&mut tests(&["--test", &suite], "2"));
         }
-        succeed(tests(&["--test", "vault"], "2").envs(on_postgres(true)))?;
+        run(tests(&["--test", "vault"], "2").envs(on_postgres(true)));
     }
     let rabbitmq = || tests(&["--test", "rabbitmq"], RABBITMQ_THREADS);
     let console = || tests(&["--test", "console"], "2");
     if std::env::var_os(BROKER_VARIABLE).is_some() {
-        succeed(&mut rabbitmq())?;
+        run(&mut rabbitmq());
     } else {
         for series in Series::ALL.into_iter().filter(|series| only.is_none_or(|only| only == series.name())) {
             let node = Node::start(series, "")?;
             println!("\nAgainst RabbitMQ {}", series.name());
             let on_node =
                 [(BROKER_VARIABLE, node.url()), (MANAGEMENT_VARIABLE, node.broker.management.clone())];
-            succeed(rabbitmq().envs(on_node.clone()).envs(on_postgres(series == Series::V4_2)))?;
+            run(rabbitmq().envs(on_node.clone()).envs(on_postgres(series == Series::V4_2)));
             // The console adds nothing that depends on the version, and its loop needs 4.3.
             if series == Series::V4_3 {
-                succeed(console().envs(on_node))?;
+                run(console().envs(on_node));
             }
         }
     }
     for release in RELEASES.into_iter().filter(|release| only.is_none_or(|only| release.starts_with(only))) {
         println!("\nAgainst ActiveMQ {release}");
-        succeed(
-            tests(&["--test", "activemq"], ACTIVEMQ_THREADS)
-                .env(RELEASE_VARIABLE, release)
-                .envs(on_postgres(release.starts_with('5'))),
-        )?;
+        run(tests(&["--test", "activemq"], ACTIVEMQ_THREADS)
+            .env(RELEASE_VARIABLE, release)
+            .envs(on_postgres(release.starts_with('5'))));
     }
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
 
