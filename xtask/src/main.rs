@@ -9,6 +9,7 @@ mod bench;
 mod demo;
 mod dist;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -21,8 +22,8 @@ use lazaret_lab::{
 use serde_json::Value;
 
 /// Most tests wait for a broker's statistics, so more of them run at once than there are cores.
-const RABBITMQ_THREADS: &str = "8";
-const ACTIVEMQ_THREADS: &str = "3";
+const RABBITMQ_THREADS: &str = "11";
+const ACTIVEMQ_THREADS: &str = "5";
 
 #[derive(Parser)]
 enum Task {
@@ -82,7 +83,7 @@ fn build(profile: &str) -> Result<PathBuf> {
     Ok(target.join(profile.replace("dev", "debug")).join("lazaret"))
 }
 
-fn suites_without_a_broker() -> Result<Vec<String>> {
+fn suites_without_a_broker() -> Result<BTreeSet<String>> {
     let metadata: Value =
         serde_json::from_slice(&cargo(&["metadata", "--no-deps", "--format-version", "1"]).output()?.stdout)?;
     let targets = metadata["packages"]

@@ -1,5 +1,7 @@
 //! HTTP to a broker's side door: RabbitMQ's management API, or Jolokia.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,8 +13,10 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 #[derive(Clone)]
 pub(crate) struct Http {
     client: Client,
-    /// Tried in order, without their logins.
+    /// Without their logins.
     bases: Vec<String>,
+    /// The one that answered last is tried first, so that a frozen node costs one timeout and not one a request.
+    first: Arc<AtomicUsize>,
     pub(crate) user: String,
     password: Secret,
     /// It logs in as the same user as the messaging connections do.
@@ -70,7 +74,7 @@ impl Http {
             .map_err(|cause| Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&cause))))?;
         let is_brokers_user = own_login.as_ref().is_none_or(|(user, _)| *user == login.0);
         let (user, password) = own_login.unwrap_or(login);
-        Ok(Self { client, bases, user, password, is_brokers_user })
+        Ok(Self { client, bases, first: Arc::default(), user, password, is_brokers_user })
     }
 
     pub(crate) fn address(&self) -> String {
@@ -83,14 +87,18 @@ impl Http {
         build: impl Fn(&Client, &str) -> RequestBuilder,
     ) -> Result<(StatusCode, Bytes), String> {
         let mut failure = String::new();
-        for base in &self.bases {
+        let in_turn = self.bases.iter().enumerate().cycle().skip(self.first.load(Ordering::Relaxed));
+        for (index, base) in in_turn.take(self.bases.len()) {
             let answer = async {
                 let response =
                     build(&self.client, base).basic_auth(&self.user, Some(&self.password.0)).send().await?;
                 Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
             };
             match answer.await {
-                Ok(answer) => return Ok(answer),
+                Ok(answer) => {
+                    self.first.store(index, Ordering::Relaxed);
+                    return Ok(answer);
+                }
                 Err(cause) => failure = root_cause(&cause),
             }
         }

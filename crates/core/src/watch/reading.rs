@@ -128,10 +128,12 @@ impl Store {
         below_limit.map(|(limit, bytes)| limit.saturating_sub(bytes)).into_iter().chain(self.disk_free).min()
     }
 
-    /// If it goes on as it has since it had `room_before`. `None` if the room is not shrinking.
-    pub fn time_until_full(&self, room_before: u64, elapsed: Millis) -> Option<Millis> {
+    /// If it goes on as it has since `before`. `None` if neither it has grown nor its room shrunk.
+    pub fn time_until_full(&self, before: &Self, elapsed: Millis) -> Option<Millis> {
         let room = self.room()?;
-        let used = room_before.checked_sub(room).filter(|used| *used > 0 && elapsed > 0)?;
+        // Others on the same disk may have freed more than the store took.
+        let grown = self.bytes.zip(before.bytes).and_then(|(now, then)| now.checked_sub(then));
+        let used = before.room()?.checked_sub(room).max(grown).filter(|used| *used > 0 && elapsed > 0)?;
         Some((room as f64 / used as f64 * elapsed as f64) as Millis)
     }
 }

@@ -6,7 +6,7 @@ use lazaret_topology::Role;
 
 use super::series::LAG;
 use super::tracker::{LONGEST_GAP, Tracker};
-use super::{BrokerReading, Finding, HOUR, Key, Kind, MINUTE, Reading, SECOND, roughly};
+use super::{BrokerReading, Finding, HOUR, Key, Kind, MINUTE, Reading, SECOND, Store, roughly};
 use crate::Millis;
 use crate::text::{byte_size, counted};
 
@@ -26,8 +26,8 @@ pub(super) struct BrokerTracker {
     /// When its count of destroyed messages rose in the last minute, and by how much.
     destructions: VecDeque<(Millis, u64)>,
     expired_at: Option<Millis>,
-    /// The bytes that the store could still take, over the last hour.
-    room: VecDeque<(Millis, u64)>,
+    /// Over the last hour.
+    stores: VecDeque<(Millis, Store)>,
 }
 
 impl BrokerTracker {
@@ -41,18 +41,18 @@ impl BrokerTracker {
         self.destructions.retain(|(when, _)| at - when <= MINUTE);
         self.expired_at = rise(self.latest.expired, new.expired).map(|_| at).or(self.expired_at);
         (self.latest, self.at, self.epoch) = (new.clone(), at, reading.epoch);
-        if let Some(room) = self.latest.store.room()
-            && self.room.back().is_none_or(|(last, _)| at - last >= SPACING)
+        if self.latest.store.room().is_some()
+            && self.stores.back().is_none_or(|(last, _)| at - last >= SPACING)
         {
-            self.room.retain(|(when, _)| at - when <= HOUR);
-            self.room.push_back((at, room));
+            self.stores.retain(|(when, _)| at - when <= HOUR);
+            self.stores.push_back((at, self.latest.store));
         }
     }
 
     /// At the pace of the last hour.
     pub(super) fn time_until_full(&self) -> Option<Millis> {
-        let (then, before) = self.room.front()?;
-        self.latest.store.time_until_full(*before, self.at - then)
+        let (then, before) = self.stores.front()?;
+        self.latest.store.time_until_full(before, self.at - then)
     }
 
     pub(super) fn destroyed_lately(&self) -> Option<u64> {

@@ -178,9 +178,8 @@ impl Service {
         self.views.iter().map(|view| view.borrow().clone()).collect()
     }
 
-    /// What a restart would mend. A broker or a vault that is down is not among it.
-    pub fn faults(&self) -> Vec<String> {
-        let stuck = self.views().into_iter().filter(|view| now() - view.tried_at > STUCK_AFTER);
-        stuck.map(|view| format!("the watch of {} has stopped", view.on.name)).collect()
+    /// Whether a watch has stopped, which a restart would mend. A broker or a vault that is down stops none.
+    pub fn is_stuck(&self) -> bool {
+        self.views().iter().any(|view| now() - view.tried_at > STUCK_AFTER)
     }
 }

@@ -19,7 +19,6 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::console::{Console, Settings};
 use crate::ops::serve::Service;
-use crate::time::rfc3339;
 
 const MOST_CONNECTIONS: usize = 512;
 /// For the handshake, and for the head of each request.
@@ -77,14 +76,9 @@ pub async fn serve(listener: TcpListener, fronts: watch::Receiver<Front>) {
     }
 }
 
+/// Anybody may ask, so it names no broker.
 fn health(service: &Service) -> impl IntoResponse + use<> {
-    let (faults, views) = (service.faults(), service.views());
-    let brokers = views.iter().map(|view| {
-        let is_reachable = view.read_at.is_some() && view.failure.is_none();
-        json!({ "broker": view.on.name, "vhost": view.on.vhost, "reachable": is_reachable, "read_at": view.read_at.map(rfc3339) })
-    });
-    let body =
-        json!({ "healthy": faults.is_empty(), "faults": faults, "brokers": brokers.collect::<Vec<_>>() });
-    let status = if faults.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (status, [(CONTENT_TYPE, "application/json")], body.to_string())
+    let is_healthy = !service.is_stuck();
+    let status = if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, [(CONTENT_TYPE, "application/json")], json!({ "healthy": is_healthy }).to_string())
 }

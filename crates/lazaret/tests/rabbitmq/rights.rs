@@ -3,7 +3,7 @@
 use lazaret_lab::wait_until;
 use serde_json::json;
 
-use crate::support::Ran;
+use crate::support::{Cli, Ran};
 use crate::{Shop, order, version};
 
 const NONE: &str = "^$";
@@ -59,6 +59,21 @@ fn looking_capturing_and_sending_need_only_their_own_rights() {
     run([NONE; 3], "restore --id L4").exits(1).says("access to exchange");
     run([NONE, DEFAULT_EXCHANGE, NONE], "restore --id L4").exits(0);
     assert_eq!(shop.drain_ids("dlq"), ["m3"]);
+}
+
+#[test]
+fn a_server_needs_those_of_watching_and_of_its_captures() {
+    let shop = Shop::new();
+    shop.kill((0..5).map(order));
+    let url = shop.user("monitoring", Some([LOCK, NONE, DLQ]));
+    let config = format!(
+        "[brokers.shop]\nurl = '{url}'\nmanagement = '{}'\ncapture = ['dlq']",
+        shop.broker.management
+    );
+    let cli = Cli::new().with_config(&config);
+    let server = cli.start("serve --listen 0 --yes", "Watching");
+    wait_until("all are captured", || cli.count("waiting") == 5);
+    assert!(!server.notes().contains("permission"));
 }
 
 #[test]

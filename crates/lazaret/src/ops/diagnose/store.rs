@@ -35,8 +35,8 @@ pub(super) fn effect(
     }));
     lines.extend(store.percent_used.map(|percent| format!("{percent}% of the store's limit is used")));
     lines.extend(store.disk_free.map(|free| format!("{} of disk is left", byte_size(free))));
-    let until_full = earlier
-        .and_then(|(then, before)| store.time_until_full(before.reading.store.room()?, reading.at - then));
+    let until_full =
+        earlier.and_then(|(then, before)| store.time_until_full(&before.reading.store, reading.at - then));
     lines
         .extend(until_full.map(|time| {
             format!("at the pace of the last hour the store is full in about {}", roughly(time))
