@@ -42,6 +42,10 @@ fn install_from_git(packages: &Packages, folder: &Path) -> Result<()> {
         git add --all
         git -c user.name=lab -c user.email=lab@localhost commit --quiet --no-gpg-sign --message 'The work tree'"#;
     output(&mut shell(folder, commit))?;
+    // Cargo would take the checkout's own build for that of the clone, and compile nothing.
+    for (name, _) in &packages.crates {
+        succeed(&mut cargo(&["clean", "--quiet", "--package", name]))?;
+    }
     let url = format!("file://{}/lazaret.git", folder.display());
     succeed(cargo_install(packages, folder).args(["--git", &url, "lazaret"]))
 }
