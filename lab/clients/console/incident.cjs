@@ -109,7 +109,7 @@ browse(async (open) => {
   await click("Edit");
   await page.getByLabel("A jq expression").fill('.customer_id = "unknown"');
   await press("Show the diff");
-  assert.match((await page.locator(".added").allInnerTexts()).join(), /"customer_id": "unknown"/);
+  await page.locator(".added", { hasText: '"customer_id": "unknown"' }).first().waitFor();
   await look("edit");
   await press("Edit 2,600 letters");
   await click("Replay");
