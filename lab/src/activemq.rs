@@ -1,13 +1,12 @@
 //! One ActiveMQ Classic broker on loopback, with Jolokia, and a Java application beside it.
 
-use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
 use std::sync::Mutex;
 
 use anyhow::{Result, bail};
-use lazaret_openwire::schema::{BYTES_MESSAGE, CONSUMER_INFO, QUEUE};
+use lazaret_openwire::schema::{CONSUMER_INFO, QUEUE};
 use lazaret_openwire::{Connection, Event, Object};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -96,6 +95,10 @@ impl ActiveMq {
         format!("tcp://{LOGIN}@127.0.0.1:{}", self.port)
     }
 
+    pub fn tls_url(&self) -> String {
+        format!("ssl://{LOGIN}@localhost:{}?cacertfile={}/ca.pem", self.tls_port, self.folder().display())
+    }
+
     fn connect(&self) -> Option<Connection> {
         block_on(Connection::open(&self.url().parse().unwrap(), None)).ok()
     }
@@ -158,28 +161,6 @@ impl ActiveMq {
         self.send(queue, count, body);
         self.java(&["roll-back", queue, &count.to_string(), "0"]);
         self.await_depth("ActiveMQ.DLQ", before + count);
-    }
-
-    /// As fast as one connection can: persistent bytes, 1,000 to a transaction, without waiting for each commit.
-    pub fn flood(&self, queue: &str, count: u64, body: &str) {
-        let message = Object::new(BYTES_MESSAGE)
-            .with("destination", Object::destination(QUEUE, queue))
-            .with("persistent", true);
-        let message = message.with("content", bytes::Bytes::from(body.to_owned()));
-        let (mut connection, mut commits) = (self.connect().unwrap(), VecDeque::new());
-        block_on(async {
-            for first in (0..count).step_by(1000) {
-                let transaction = connection.begin();
-                (first..count.min(first + 1000))
-                    .for_each(|_| connection.produce(&transaction, message.clone()));
-                commits.push_back(connection.commit(&transaction));
-                let ahead = if first + 1000 < count { 2 } else { 0 };
-                while commits.len() > ahead {
-                    connection.answer(commits.pop_front().unwrap()).await.unwrap();
-                }
-            }
-            connection.close().await;
-        });
     }
 
     /// Takes one message and hands the connection to `then`, which decides how that ends.

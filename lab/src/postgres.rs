@@ -132,6 +132,14 @@ impl Postgres {
     pub fn database(&self) -> String {
         database_beside(&self.url("postgres"))
     }
+
+    /// `url` is one that [`Postgres::database`] gave.
+    pub fn drop_database(&self, url: &str) {
+        self.sql(
+            &self.url("postgres"),
+            &format!("DROP DATABASE {} (FORCE)", url.rsplit_once('/').unwrap().1),
+        );
+    }
 }
 
 fn programs() -> Result<PathBuf> {

@@ -163,7 +163,8 @@ impl Vhost {
 
     pub fn connect(&self) -> (Connection, Channel) {
         block_on(async {
-            let mut connection = Connection::open(&self.url().parse().unwrap(), "lab").await.unwrap();
+            let endpoint = Endpoint { vhost: self.name.clone(), ..self.broker.endpoint.clone() };
+            let mut connection = Connection::open(&endpoint, "lab").await.unwrap();
             let channel = connection.open_channel().await.unwrap();
             (connection, channel)
         })

@@ -5,7 +5,6 @@
     reason = "a tool for developers, whose output is its result"
 )]
 
-mod bench;
 mod demo;
 mod dist;
 
@@ -38,7 +37,11 @@ enum Task {
         filter: Option<String>,
     },
     /// Time Lazaret beside its baselines
-    Bench(bench::Arguments),
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Build the archive, the Debian package and the crates
     Dist(dist::Arguments),
     /// Write the generated pages under docs/
@@ -79,8 +82,12 @@ fn succeed(command: &mut Command) -> Result<()> {
 /// Gives the path of the binary. `profile` is `dev` or `release`.
 fn build(profile: &str) -> Result<PathBuf> {
     succeed(&mut cargo(&["build", "--profile", profile]))?;
+    built(profile, "lazaret")
+}
+
+fn built(profile: &str, program: &str) -> Result<PathBuf> {
     let target = std::env::current_exe()?.parent().and_then(Path::parent).unwrap().to_owned();
-    Ok(target.join(profile.replace("dev", "debug")).join("lazaret"))
+    Ok(target.join(profile.replace("dev", "debug")).join(program))
 }
 
 fn suites_without_a_broker() -> Result<BTreeSet<String>> {
@@ -150,7 +157,11 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test { broker, filter } => test(broker.as_deref(), filter.as_deref()),
-        Task::Bench(arguments) => bench::run(&arguments),
+        Task::Bench { arguments } => {
+            // The baselines are clients too, so they are optimised as Lazaret is.
+            succeed(&mut cargo(&["build", "--release", "-p", "lazaret", "-p", "lazaret-bench"]))?;
+            succeed(Command::new(built("release", "lazaret-bench")?).args(arguments))
+        }
         Task::Dist(arguments) => dist::run(&arguments),
         Task::Docs => {
             succeed(cargo(&["test", "--workspace", "--test", "docs"]).env("LAZARET_WRITE_DOCS", "1"))

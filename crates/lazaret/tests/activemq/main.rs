@@ -18,12 +18,7 @@ const DLQ: &str = "ActiveMQ.DLQ";
 
 /// Through OpenWire alone, as with a hosted broker. TLS keeps Lazaret from looking for a Jolokia.
 fn bare_cli(broker: &ActiveMq) -> Cli {
-    let url = format!(
-        "ssl://lab:s3cret-pw@localhost:{}?cacertfile={}/ca.pem",
-        broker.tls_port,
-        broker.folder().display()
-    );
-    Cli::new().with("LAZARET_BROKER", url)
+    Cli::new().with("LAZARET_BROKER", broker.tls_url())
 }
 
 fn cli_for(broker: &ActiveMq) -> Cli {

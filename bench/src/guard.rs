@@ -14,7 +14,8 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::{Bench, median};
+use crate::Bench;
+use crate::measure::{median, peak_megabytes};
 
 /// Bytes, and how many times fewer messages there are of that size.
 const SIZES: [(usize, u64); 2] = [(1 << 10, 1), (64 << 10, 10)];
@@ -40,12 +41,6 @@ impl Middle {
         let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
         let times = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
         times.map(|text| Duration::from_nanos(text.split(' ').next().unwrap().parse().unwrap())).sum()
-    }
-
-    fn peak_megabytes(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let peak = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-        peak.parse::<f64>().unwrap() * 1024.0 / 1e6
     }
 }
 
@@ -174,7 +169,7 @@ impl Bench {
         Middle::start(&mut guard, port)
     }
 
-    pub(super) fn guard(&self, messages: u64) -> Result<()> {
+    pub(crate) fn guard(&self, messages: u64) -> Result<()> {
         let vhost = self.node.broker.vhost();
         vhost.queue(QUEUE, "classic", json!({}));
         let (haproxy, guard) = (self.start_haproxy()?, self.start_guard(&vhost)?);
@@ -208,7 +203,10 @@ impl Bench {
         }
         let mut crowd = Crowd::open(&vhost, Some(&guard), (1000, CROWDS[1].1))?;
         SIZES.into_iter().try_for_each(|(size, fewer)| crowd.round(size, count(fewer)).map(drop))?;
-        println!("  at most {:.0} MB, with 1,000 busy connections", guard.peak_megabytes());
+        println!(
+            "  at most {:.0} MB, with 1,000 busy connections",
+            peak_megabytes(guard.child.id()).unwrap()
+        );
         Ok(())
     }
 }

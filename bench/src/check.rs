@@ -5,7 +5,8 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Bench, median, timed};
+use crate::measure::{median, timed};
+use crate::{Bench, Store};
 
 /// What the live check asks of each queue.
 const QUEUE_QUERY: &str = "enable_queue_totals=true&columns=name,vhost,type,arguments,exclusive,consumers,policy,operator_policy,\
@@ -49,9 +50,9 @@ impl Bench {
         Ok(time)
     }
 
-    pub(super) fn check(&self, queues: usize) -> Result<()> {
-        let folder = self.new_vault();
-        let (file, vault) = (folder.path().join("definitions.json"), folder.path().join("none"));
+    pub(crate) fn check(&self, queues: usize) -> Result<()> {
+        let new = self.new_vault(Store::SQLite);
+        let (file, vault) = (new.folder.path().join("definitions.json"), new.place.clone());
         for options in [&["--json"][..], &["--fix"]] {
             let mut times = Vec::new();
             for queues in [queues / 10, queues] {

@@ -12,7 +12,8 @@ use lazaret_lab::trouble::Client;
 use lazaret_lab::{Answer, Consumer, Vhost, message, wait_until};
 use serde_json::json;
 
-use super::{Bench, median};
+use crate::Bench;
+use crate::measure::{median, peak_megabytes};
 
 const QUEUES: usize = 5000;
 const MEASURED_FOR: Duration = Duration::from_secs(65);
@@ -46,7 +47,7 @@ fn cpu_seconds(process: &str) -> Result<f64> {
 
 impl Bench {
     fn start_watch(&self, vhost: &Vhost, options: &[&str]) -> Result<Watcher> {
-        let folder = self.new_vault();
+        let folder = tempfile::tempdir_in(self.node.folder())?;
         let output = folder.path().join("output");
         let file = std::fs::File::create(&output)?;
         let mut command =
@@ -59,7 +60,7 @@ impl Bench {
 
     /// From the poison's publication to each watcher's line.
     fn time_alert(&self, poison: usize, healthy: u32) -> Result<[Duration; 2]> {
-        let vhost = self.shop("quorum");
+        let vhost = crate::shop::open(&self.node.broker, "quorum");
         let order = |body: &str| message("shop", "order.created", body, json!({}));
         let answer = |content: &lazaret_amqp::Content| {
             if content.body == "poison" { Answer::Requeue } else { Answer::Ack }
@@ -87,7 +88,7 @@ impl Bench {
         Ok(times.map(Option::unwrap))
     }
 
-    pub(super) fn alert_times(&self) -> Result<()> {
+    pub(crate) fn alert_times(&self) -> Result<()> {
         println!("\nSeconds from the onset of a nack loop to its alert, over {} runs", self.runs);
         for (name, poison, healthy) in
             [("100 looping messages", 100, 0), ("1 among 1,000 healthy a second", 1, 1000)]
@@ -103,7 +104,7 @@ impl Bench {
         Ok(())
     }
 
-    pub(super) fn watch_cost(&self) -> Result<()> {
+    pub(crate) fn watch_cost(&self) -> Result<()> {
         let (vhost, names) =
             (self.node.broker.vhost(), || (0..QUEUES).map(|number| format!("service.{number}.orders")));
         vhost.exchange("dlx", "fanout");
@@ -139,14 +140,13 @@ impl Bench {
             std::thread::sleep(MEASURED_FOR.saturating_sub(started.elapsed()));
             let own = watcher.child.id().to_string();
             let answering = cpu_seconds(&broker)? - before - idle * started.elapsed().as_secs_f64();
-            let status = std::fs::read_to_string(format!("/proc/{own}/status"))?;
             ensure!(
                 watcher.has_said("Watching 5,001 queues") && !watcher.has_said("cannot be read"),
                 "it did not see them all"
             );
             println!(
                 "  {way}: {:.0} MB, {:.2} s of CPU against the broker's {answering:.2} s above idle, {} requests to the API",
-                super::peak_kilobytes(&status).unwrap_or(f64::NAN) * 1024.0 / 1e6,
+                peak_megabytes(watcher.child.id()).unwrap(),
                 cpu_seconds(&own)?,
                 requests.swap(0, Ordering::Relaxed)
             );
