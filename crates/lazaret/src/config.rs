@@ -1,4 +1,4 @@
-//! The config file.
+//! The config file. The comments on its types' fields are the text of `docs/config.md`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,14 +17,24 @@ use crate::{files, secrets, time};
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
+    /// A broker, which `--broker NAME` chooses. If there is only one, it is chosen without that. `serve`
+    /// watches them all.
     brokers: BTreeMap<String, BrokerEntry>,
+    /// For `check`.
     check: Check,
+    /// How `serve` offers the console and the API.
     console: crate::console::Settings,
+    /// Where `serve` delivers alerts.
     receivers: BTreeMap<String, ReceiverEntry>,
+    /// For `guard`. Its options `--limit` and `--backoff` take precedence over these keys.
     guard: lazaret_proxy::Settings,
+    /// Which fields have their values masked.
     masking: Masking,
+    /// Gives the fields of Protobuf bodies their names.
     protobuf: Option<Protobuf>,
+    /// For `replay`. Its options `--max-replays` and `--settle` take precedence.
     replay: ReplaySettings,
+    /// A grouping rule, which takes the letters that meet all of its conditions.
     grouping: Vec<RuleSpec>,
 }
 
@@ -34,10 +44,17 @@ pub struct BrokerEntry {
     /// `None` if it was given as a URL.
     #[serde(skip)]
     pub name: Option<String>,
+    /// The broker's URL, with its login. Takes secrets.
     pub url: String,
+    /// The URLs of RabbitMQ's management API or ActiveMQ's Jolokia, separated by commas. Takes secrets.
+    /// Default: the broker's hosts and login, on the usual port.
     pub management: Option<String>,
+    /// RabbitMQ: each node's Prometheus endpoint, separated by commas, or `off`. Set it if the nodes' own
+    /// names do not resolve. Takes secrets. Default: those that the broker lists.
     pub prometheus: Option<String>,
+    /// ActiveMQ: its data folder, if that is on this machine. The watcher reads the free disk from it.
     pub data_dir: Option<PathBuf>,
+    /// Dead-letter queues that `serve` keeps empty, by capturing them for as long as it runs.
     #[serde(default)]
     pub capture: Vec<String>,
 }
@@ -45,28 +62,36 @@ pub struct BrokerEntry {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Check {
+    /// A finding to live with. It is listed as accepted, does not fail the check, and is not mended.
     accept: Vec<Acceptance>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Masking {
+    /// Names to mask, besides the usual ones.
     add: Vec<String>,
+    /// Usual names that are not to be masked.
     remove: Vec<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Protobuf {
+    /// The file that `protoc --include_imports --descriptor_set_out` writes.
     descriptor_set: PathBuf,
+    /// The full name of the type, such as `shop.Order`, for messages whose `type`, headers and content type
+    /// name none.
     default_type: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReplaySettings {
+    /// A letter that has been replayed this often is skipped. Default: `3`.
     pub max_replays: u64,
-    /// Five seconds for the broker's statistics to catch up, and five for a client's own retries.
+    /// How long each step of a replay is watched. The default gives the broker's statistics five seconds to
+    /// catch up, and a client's own retries another five. Default: `"10s"`.
     #[serde(deserialize_with = "duration")]
     pub settle: Duration,
 }
@@ -83,6 +108,24 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
         _ => String::new(),
     };
     time::parse_duration(&text).map_err(serde::de::Error::custom)
+}
+
+/// The parser's own report quotes the line, and its message a misplaced string. Either may be a secret.
+fn fault(text: &str, cause: &toml::de::Error) -> String {
+    let start = cause.span().map_or(0, |span| span.start);
+    let index = text.bytes().take(start).filter(|byte| *byte == b'\n').count();
+    let message = match cause.message().rsplit_once(", expected ") {
+        Some((found, wanted)) if found.starts_with("invalid type: string ") => {
+            let wanted = if wanted.starts_with("struct ") { "a [table] of keys" } else { wanted };
+            format!("found text in quotes, expected {}", wanted.replace("u64", "a whole number"))
+        }
+        _ => cause.message().replace('\n', "; "),
+    };
+    let advice = match text.lines().nth(index).is_some_and(|line| line.contains('\u{a0}')) {
+        true => "; the line has a no-break space, as text from a web page can, so type it anew",
+        false => "",
+    };
+    format!("line {}: {message}{advice}", index + 1)
 }
 
 #[derive(Clone)]
@@ -106,13 +149,8 @@ impl Config {
     pub fn load(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Self::build(File::default(), Path::new("")) };
         let text = files::read_text(path)?;
-        // The parser's own message quotes the line, which may hold a password.
-        let file = toml::from_str(&text).map_err(|cause| {
-            let line = cause
-                .span()
-                .map_or(1, |span| text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1);
-            Error::input(format!("{}, line {line}: {}", path.display(), cause.message().replace('\n', "; ")))
-        })?;
+        let file = toml::from_str(&text)
+            .map_err(|cause| Error::input(format!("{}, {}", path.display(), fault(&text, &cause))))?;
         Self::build(file, path.parent().unwrap_or(path))
             .map_err(|error| Error::input(format!("{}: {error}", path.display())))
     }
@@ -184,5 +222,24 @@ impl Config {
                 "{problem}; set --broker or LAZARET_BROKER to amqp://user:password@host:5672/vhost{or_name}"
             ))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_names_its_cause_and_quotes_no_secret() {
+        let fault_in = |text: &str| fault(text, &toml::from_str::<File>(text).err().unwrap());
+        assert_eq!(
+            fault_in("[receivers]\nchat = 'https://chat.example.com/hooks/SECRET'"),
+            "line 2: found text in quotes, expected a [table] of keys"
+        );
+        assert_eq!(
+            fault_in("[guard]\nlimit = '10'"),
+            "line 2: found text in quotes, expected a whole number"
+        );
+        assert!(fault_in("[brokers.a]\nurl =\u{a0}'amqp://mq'").contains("has a no-break space"));
     }
 }
