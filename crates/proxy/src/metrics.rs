@@ -15,6 +15,7 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use crate::Proxy;
 use crate::shared::lock;
 
 const MOST_SERIES: usize = 2000;
@@ -110,16 +111,29 @@ impl Metrics {
         }
     }
 
+    fn exposition(self: Arc<Self>) -> String {
+        let (mut registry, mut text) = (Registry::with_prefix("lazaret_guard"), String::new());
+        registry.register_collector(Box::new(self));
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+
     pub(crate) fn router(self: &Arc<Self>) -> Router {
-        let mut registry = Registry::with_prefix("lazaret_guard");
-        registry.register_collector(Box::new(self.clone()));
-        let registry = Arc::new(registry);
+        let metrics = self.clone();
         let page = move || async move {
-            let mut text = String::new();
-            let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-            ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+            (
+                [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+                metrics.exposition(),
+            )
         };
         Router::new().route("/metrics", get(page)).route("/healthz", get(async || "ok\n"))
+    }
+}
+
+impl Proxy {
+    /// Every metric's name, type and help, for the generated reference.
+    pub fn metric_descriptions() -> String {
+        Metrics::exposition(Arc::default())
     }
 }
 
@@ -144,13 +158,20 @@ impl Collector for Metrics {
             "The longest that a message was unsettled, in the last 5 to 10 minutes",
             |series| series.longest_hold.iter().map(|hold| hold.load(Relaxed)).max(),
         )?;
-        seconds("consumer_timeout_seconds", "The consumer timeout, where there is one", |series| {
-            Some(series.timeout.load(Relaxed)).filter(|timeout| *timeout > 0)
-        })?;
+        seconds(
+            "consumer_timeout_seconds",
+            "The consumer's or the queue's timeout, or else RabbitMQ's default",
+            |series| Some(series.timeout.load(Relaxed)).filter(|timeout| *timeout > 0),
+        )?;
         encoder
-            .encode_descriptor("connections", "Open client connections", None, MetricType::Gauge)?
+            .encode_descriptor(
+                "connections",
+                "Open client connections, without labels",
+                None,
+                MetricType::Gauge,
+            )?
             .encode_gauge(&(self.connections.load(Relaxed) as i64))?;
-        let help = "0 while the management API is away, and the guard leaves messages alone";
+        let help = "0 while the management API is away and the guard dead-letters nothing, by vhost only";
         let mut family = encoder.encode_descriptor("management_up", help, None, MetricType::Gauge)?;
         lock(&self.vhosts).iter().try_for_each(|(vhost, is_up)| {
             family.encode_family(&[("vhost", vhost.as_str())])?.encode_gauge(&i64::from(*is_up))

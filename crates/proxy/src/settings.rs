@@ -11,10 +11,15 @@ use serde::{Deserialize, Deserializer};
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// The limit of a queue that has none of its own or from a rule. Default: `20`.
     pub(crate) limit: Option<u64>,
+    /// The pause after a first failure, which then doubles five times; `"0s"` for none. Default: `"500ms"`.
     #[serde(deserialize_with = "duration")]
     pub(crate) backoff: Option<Duration>,
+    /// Settings for some queues. The first rule that matches a queue holds.
     pub(crate) queues: Vec<QueueRule>,
+    /// Parks the messages that meet all of its conditions, before a consumer sees them. Values match exactly.
+    /// It needs at least one of `queue`, `type`, `routing_key` and `headers`.
     #[serde(deserialize_with = "quarantines")]
     pub(crate) quarantine: Vec<Quarantine>,
 }
@@ -22,13 +27,19 @@ pub struct Settings {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct QueueRule {
+    /// Matched against the queue's name, as in a policy.
     pattern: Pattern,
+    /// Only in this vhost.
     vhost: Option<String>,
+    /// How many failures a message survives. If the queue has a limit of its own, the lower holds.
     pub(crate) limit: Option<u64>,
+    /// The pause after a first failure. Default: the guard's.
     #[serde(default, deserialize_with = "duration")]
     pub(crate) backoff: Option<Duration>,
+    /// For quorum queues on RabbitMQ 4.3. A consumer's own argument takes precedence.
     #[serde(default, deserialize_with = "timeout")]
     pub(crate) consumer_timeout: Option<Duration>,
+    /// Whether the guard leaves their messages alone: no limit, no pause and no quarantine.
     #[serde(default)]
     pub(crate) exempt: bool,
 }
@@ -59,12 +70,18 @@ impl PartialEq for Pattern {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Quarantine {
+    /// Shown in the class of the letters that it takes.
     pub(crate) name: Option<String>,
+    /// Only in this vhost.
     vhost: Option<String>,
+    /// The queue that delivers the message.
     queue: Option<String>,
+    /// The message's `type` property.
     #[serde(rename = "type")]
     kind: Option<String>,
+    /// The message's routing key.
     routing_key: Option<String>,
+    /// Headers that the message has, with their values. A number matches the same digits as text.
     headers: BTreeMap<String, Wanted>,
 }
 

@@ -83,10 +83,13 @@ impl Finding {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Acceptance {
+    /// The rule's name.
     pub rule: String,
-    /// Every queue, if there is none.
+    /// Only on this queue.
     pub queue: Option<String>,
+    /// Only in this vhost.
     pub vhost: Option<String>,
+    /// Why it is acceptable.
     pub reason: String,
 }
 

@@ -11,15 +11,21 @@ use crate::{Error, Failure, Result, View, json, text};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RuleSpec {
+    /// The name of the class.
     pub name: String,
+    /// The queue in which the letter failed.
     pub origin: Option<String>,
+    /// Its reason, as `classes` shows it.
     pub reason: Option<String>,
-    /// This and the next two are regular expressions.
+    /// A regular expression for its message type.
     pub message_type: Option<String>,
+    /// A regular expression for its exception's type.
     pub exception_type: Option<String>,
+    /// A regular expression for its exception's message.
     pub exception_message: Option<String>,
+    /// Makes one class for each value of this header.
     pub by_header: Option<String>,
-    /// A dotted path into the decoded body.
+    /// Makes one class for each value at this path in the decoded body, such as `customer.country`.
     pub by_field: Option<String>,
 }
 

@@ -12,14 +12,18 @@ use crate::ops::access::Role;
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// Where people reach the console, if that is through a proxy or by a name.
+    /// The URL, with any path, by which people reach the console. Set it behind a proxy, or if they use a
+    /// host name.
     public_url: Option<String>,
-    /// Further names that it may be reached by.
+    /// Further host names that it answers to.
     pub(super) hosts: Vec<String>,
+    /// A PEM certificate, which turns TLS on.
     pub certfile: Option<PathBuf>,
+    /// The certificate's key. Default: in `certfile`.
     pub keyfile: Option<PathBuf>,
-    /// Whether `/metrics` needs no token.
+    /// Whether `/metrics` can be read without a token.
     pub(super) open_metrics: bool,
+    /// Signing in by OpenID Connect. It needs `console.public_url`.
     pub(super) oidc: Option<Oidc>,
     /// The path of `public_url`, without a slash at its end.
     #[serde(skip)]
@@ -29,15 +33,22 @@ pub struct Settings {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Oidc {
+    /// The provider's issuer URL.
     pub(super) issuer: String,
+    /// The id under which Lazaret is registered with the provider.
     pub(super) client_id: String,
+    /// Leave it out for a public client. Takes secrets.
     pub(super) client_secret: Option<String>,
+    /// A PEM file of the authorities to trust for the provider. Default: the system's.
     pub(super) cacertfile: Option<PathBuf>,
+    /// The scopes to ask for. Some providers name groups only if `groups` is among them. Default: `"openid
+    /// email profile"`.
     #[serde(default = "usual_scope")]
     pub(super) scope: String,
+    /// The claim that lists a person's groups. Default: `"groups"`.
     #[serde(default = "usual_claim")]
     pub(super) groups_claim: String,
-    /// By group.
+    /// The role of each group.
     pub(super) roles: BTreeMap<String, Role>,
 }
 

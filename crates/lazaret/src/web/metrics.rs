@@ -17,7 +17,8 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use crate::ops::serve::Service;
+use crate::ops::alerts::delivery::Tally;
+use crate::ops::serve::{Drain, Service};
 use crate::ops::watch::View;
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
@@ -31,8 +32,8 @@ const OF_QUEUES: [Gauge<QueueSignals>; 12] = [
     ("queue_messages", "Messages in the queue, those in flight included", |queue| count(queue.depth)),
     ("queue_in_flight", "Messages that consumers hold", |queue| count(queue.in_flight)),
     ("queue_prefetch", "Messages that consumers may hold together", |queue| count(queue.prefetch)),
-    ("queue_consumers", "Consumers", |queue| count(queue.consumers)),
-    ("queue_enqueued_per_second", "Arrivals", |queue| queue.enqueued),
+    ("queue_consumers", "Consumers of the queue", |queue| count(queue.consumers)),
+    ("queue_enqueued_per_second", "Messages that arrive", |queue| queue.enqueued),
     ("queue_completed_per_second", "Messages finished, and neither dead-lettered nor expired", |queue| {
         queue.completed
     }),
@@ -56,7 +57,7 @@ const OF_BROKERS: [Gauge<View>; 9] = [
     ("broker_up", "Whether the last reading succeeded", |view| {
         Some(f64::from(view.read_at.is_some() && view.failure.is_none()))
     }),
-    ("broker_last_reading_timestamp_seconds", "When it was last read", |view| {
+    ("broker_last_reading_timestamp_seconds", "When the broker was last read", |view| {
         view.read_at.map(|at| at as f64 / 1000.0)
     }),
     ("broker_alarms", "Memory and disk alarms", |view| {
@@ -67,7 +68,7 @@ const OF_BROKERS: [Gauge<View>; 9] = [
     }),
     ("broker_journal_files", "KahaDB's journal files", |view| count(view.broker.reading.store.journal_files)),
     ("broker_store_bytes", "The size of ActiveMQ's store", |view| count(view.broker.reading.store.bytes)),
-    ("broker_store_used_ratio", "That over its limit", |view| {
+    ("broker_store_used_ratio", "The size of ActiveMQ's store over its limit", |view| {
         count(view.broker.reading.store.percent_used).map(|percent| percent / 100.0)
     }),
     ("broker_disk_free_bytes", "Free disk; on RabbitMQ, above the alarm's limit", |view| {
@@ -78,9 +79,11 @@ const OF_BROKERS: [Gauge<View>; 9] = [
     }),
 ];
 
+#[derive(Default)]
 struct Snapshot {
-    service: Service,
     views: Vec<Arc<View>>,
+    drains: Vec<Arc<Drain>>,
+    deliveries: Vec<Arc<Tally>>,
 }
 
 impl fmt::Debug for Snapshot {
@@ -138,7 +141,7 @@ impl Collector for Snapshot {
         gauges(
             encoder,
             "queue_dead_letters_from_source_per_second",
-            "A dead-letter queue's arrivals by source",
+            "A dead-letter queue's arrivals, by queue and source",
             sources,
         )?;
         let alerts = views().flat_map(|view| {
@@ -156,26 +159,29 @@ impl Collector for Snapshot {
                 (labels(view, &own), 1.0)
             })
         });
-        gauges(encoder, "alert_firing", "Present while an alert fires", alerts)?;
+        gauges(
+            encoder,
+            "alert_firing",
+            "1 while an alert fires, by queue, alert, class, severity and silenced",
+            alerts,
+        )?;
         let drains =
-            self.service.drains.iter().filter(|drain| !drain.is_elsewhere.load(Ordering::Relaxed)).map(
-                |drain| {
-                    let labels =
-                        vec![("broker", &*drain.broker), ("vhost", &drain.vhost), ("queue", &drain.queue)];
-                    (labels, f64::from(drain.failure.borrow().is_none()))
-                },
-            );
+            self.drains.iter().filter(|drain| !drain.is_elsewhere.load(Ordering::Relaxed)).map(|drain| {
+                let labels =
+                    vec![("broker", &*drain.broker), ("vhost", &drain.vhost), ("queue", &drain.queue)];
+                (labels, f64::from(drain.failure.borrow().is_none()))
+            });
         gauges(
             encoder,
             "capture_up",
-            "Whether a queue that is listed for capture is being captured",
+            "Whether a queue that is listed for capture is being captured, by queue",
             drains,
         )?;
         let destroyed = views()
             .filter_map(|view| Some((labels(view, &[]), ConstCounter::new(view.broker.reading.destroyed?))));
         let help = "Messages that passed a delivery limit with nowhere to go, in all vhosts";
         family(encoder, ("broker_destroyed_messages", help, MetricType::Counter), destroyed)?;
-        let requests = self.service.deliveries.iter().flat_map(|tally| {
+        let requests = self.deliveries.iter().flat_map(|tally| {
             [("delivered", &tally.delivered), ("failed", &tally.failed)].map(|(outcome, count)| {
                 (
                     vec![("receiver", &*tally.receiver), ("outcome", outcome)],
@@ -185,15 +191,32 @@ impl Collector for Snapshot {
         });
         family(
             encoder,
-            ("delivery_requests", "Requests to receivers of alerts", MetricType::Counter),
+            (
+                "delivery_requests",
+                "Requests to receivers of alerts, by receiver and outcome only",
+                MetricType::Counter,
+            ),
             requests,
         )
     }
 }
 
+impl Snapshot {
+    fn exposition(self) -> Result<String, fmt::Error> {
+        let (mut registry, mut page) = (Registry::with_prefix("lazaret"), String::new());
+        registry.register_collector(Box::new(self));
+        text::encode(&mut page, &registry).map(|()| page)
+    }
+}
+
+/// Every metric's name, type and help, for the generated reference.
+pub fn metric_descriptions() -> Result<String, fmt::Error> {
+    Snapshot::default().exposition()
+}
+
 pub(super) fn page(service: Service) -> Result<impl IntoResponse, StatusCode> {
-    let (mut registry, mut page) = (Registry::with_prefix("lazaret"), String::new());
-    registry.register_collector(Box::new(Snapshot { views: service.views(), service }));
-    text::encode(&mut page, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    let snapshot =
+        Snapshot { views: service.views(), drains: service.drains, deliveries: service.deliveries };
+    let page = snapshot.exposition().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page))
 }

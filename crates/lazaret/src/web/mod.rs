@@ -13,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use lazaret_core::{Error, Result};
 use lazaret_net::{Acceptor, TlsFiles};
+pub use metrics::metric_descriptions;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::options::{Field, Options};
 use super::routes::{Paging, ROUTES, Route};
+use crate::console::Console;
 use crate::console::problem::KINDS;
 
 const ABOUT: &str = "Each operation is a command of `lazaret`. Its fields are that command's options, and its answer is what `--json` prints, \
@@ -57,7 +58,7 @@ fn operation(route: &Route, options: &Options) -> Value {
         json!({ "name": "Idempotency-Key", "in": "header", "schema": { "type": "string" }, "description": "Within a day, the same key gives the same job" })
     }));
     let mut operation = json!({
-        "operationId": route.name, "summary": options.summary, "x-role": route.role,
+        "operationId": route.name, "summary": options.summary, "x-role": route.role, "x-command": route.command,
         "description": format!("`lazaret {}`. Takes the {} role.", route.command, route.role),
         "parameters": parameters, "responses": responses(route),
     });
@@ -69,6 +70,13 @@ fn operation(route: &Route, options: &Options) -> Value {
         operation["requestBody"] = json!({ "required": !required.is_empty(), "content": { "application/json": { "schema": body } } });
     }
     operation
+}
+
+impl Console {
+    /// For the generated API reference.
+    pub fn openapi_document() -> Value {
+        document("")
+    }
 }
 
 pub(in crate::console) fn document(prefix: &str) -> Value {

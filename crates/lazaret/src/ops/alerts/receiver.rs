@@ -31,11 +31,14 @@ pub enum Format {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiverEntry {
+    /// The form in which it takes alerts.
     #[serde(rename = "type")]
     format: Format,
+    /// The webhook's URL, or Alertmanager's base URL. Takes secrets.
     pub(crate) url: String,
-    /// Sent as a bearer token.
+    /// Sent as a bearer token. Takes secrets.
     pub(crate) token: Option<String>,
+    /// A PEM file of the authorities to trust. Default: the system's.
     cacertfile: Option<PathBuf>,
 }
 

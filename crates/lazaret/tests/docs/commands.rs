@@ -1,6 +1,8 @@
-//! The references are generated from the code, and must be current.
+//! The command reference, from the commands' own help.
 
 use std::fmt::Write;
+
+use crate::hold_to;
 
 fn section(command: &mut clap::Command, page: &mut String) -> std::fmt::Result {
     let name = command.get_bin_name().unwrap_or("lazaret").to_owned();
@@ -34,32 +36,8 @@ fn section(command: &mut clap::Command, page: &mut String) -> std::fmt::Result {
 
 #[test]
 fn the_command_reference_is_current() {
-    let mut page = String::from(
-        "# Commands\n\nWritten by `cargo xtask docs`. The global options go with every command.\n",
-    );
-    let mut command = lazaret::cli::definition().term_width(110);
+    let (mut command, mut page) = (lazaret::cli::definition().term_width(110), String::new());
     command.build();
     section(&mut command, &mut page).unwrap();
-    hold_to("commands.md", &page).unwrap();
-}
-
-#[test]
-fn every_rule_has_a_current_page_with_a_fix() {
-    let mut page = String::from(
-        "# Rules\n\nWritten by `cargo xtask docs`. `lazaret explain RULE` prints the same. [How to run a check](check.md).\n",
-    );
-    for rule in lazaret_core::check::RULES {
-        assert!(rule.explanation.contains("**Fix"), "{}", rule.name);
-        page += &format!("\n{}", rule.page());
-    }
-    hold_to("rules.md", &page).unwrap();
-}
-
-fn hold_to(name: &str, page: &str) -> std::io::Result<()> {
-    let path = format!("{}/../../docs/{name}", env!("CARGO_MANIFEST_DIR"));
-    if std::env::var_os("LAZARET_WRITE_DOCS").is_some() {
-        std::fs::write(&path, page)?;
-    }
-    assert!(std::fs::read_to_string(path)? == page, "run `cargo xtask docs`");
-    Ok(())
+    hold_to("commands.md", &page);
 }
