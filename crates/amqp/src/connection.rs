@@ -5,14 +5,13 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use lazaret_net::Transport;
+use lazaret_net::{CLOSE_TIMEOUT, Transport, read_until, read_within};
 use tokio::time::timeout;
 
 use crate::frame::{self, Frame, Kind};
 use crate::{Closed, Error, Malformed, Reply, Request, Server};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(70);
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Channel(u16);
@@ -76,8 +75,16 @@ pub struct Connection {
     open: BTreeSet<Channel>,
     /// The channel whose deliveries are dropped as they come.
     unwanted: Option<Channel>,
+    /// The channel whose close is waiting for its answer.
+    closing: Option<Channel>,
     pub(crate) frame_max: usize,
     pub(crate) server: Server,
+}
+
+impl AsMut<Transport> for Connection {
+    fn as_mut(&mut self) -> &mut Transport {
+        &mut self.transport
+    }
 }
 
 impl Connection {
@@ -89,6 +96,7 @@ impl Connection {
             partial: BTreeMap::new(),
             open: BTreeSet::new(),
             unwanted: None,
+            closing: None,
             frame_max: 4096,
             server: Server::default(),
         }
@@ -113,7 +121,10 @@ impl Connection {
 
     /// Unsettled deliveries go back to their queues.
     pub async fn close_channel(&mut self, channel: Channel) -> Result<(), Error> {
-        self.call_unwanted(channel, Request::CloseChannel).await?;
+        self.closing = Some(channel);
+        let closed = self.call_unwanted(channel, Request::CloseChannel).await;
+        self.closing = None;
+        closed?;
         self.open.remove(&channel);
         Ok(())
     }
@@ -188,8 +199,7 @@ impl Connection {
 
     async fn answer(&mut self, channel: Channel) -> Result<Incoming, Error> {
         loop {
-            let incoming = timeout(CALL_TIMEOUT, self.receive()).await;
-            match incoming.map_err(|_| Error::silent(CALL_TIMEOUT))?? {
+            match read_within(CALL_TIMEOUT, self, Self::parse).await? {
                 Incoming::Event(Event::ChannelClosed(which, closed)) if which == channel => {
                     return Err(Error::ChannelClosed(closed));
                 }
@@ -203,12 +213,7 @@ impl Connection {
 
     /// Waits for the next event. Dropping the future loses nothing.
     pub async fn event(&mut self) -> Result<Event, Error> {
-        loop {
-            match self.buffered_event()? {
-                Some(event) => return Ok(event),
-                None => self.transport.fill().await?,
-            }
-        }
+        read_until(self, Self::buffered_event).await
     }
 
     /// The next event that has already been read from the socket.
@@ -222,15 +227,6 @@ impl Connection {
             }
         }
         Ok(None)
-    }
-
-    async fn receive(&mut self) -> Result<Incoming, Error> {
-        loop {
-            match self.parse()? {
-                Some(incoming) => return Ok(incoming),
-                None => self.transport.fill().await?,
-            }
-        }
     }
 
     fn parse(&mut self) -> Result<Option<Incoming>, Error> {
@@ -263,6 +259,8 @@ impl Connection {
                 self.open.remove(&channel);
                 Event::ChannelClosed(channel, closed)
             }
+            // Both sides closed at once, and the number may be in use again.
+            Reply::CloseChannelOk if self.closing != Some(channel) => return Ok(None),
             Reply::Confirm { tag, multiple, accepted } => Event::Confirm { tag, multiple, accepted },
             Reply::Cancel => Event::ConsumerCancelled,
             Reply::Blocked(reason) => Event::Blocked(reason),

@@ -1,3 +1,5 @@
+use lazaret_net::{Failure, Node};
+
 /// Bytes that do not follow the protocol.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("malformed {0}")]
@@ -54,5 +56,19 @@ impl Error {
 impl From<Malformed> for Error {
     fn from(malformed: Malformed) -> Self {
         Self::Malformed(malformed)
+    }
+}
+
+impl Failure for Error {
+    fn against(&self, node: &Node) -> Option<String> {
+        match self {
+            Self::Net(cause) => cause.against(node),
+            Self::Malformed(_) => Some(format!("{node}: what answers there does not speak AMQP 0-9-1")),
+            // A node that is starting or stopping; another may be well.
+            Self::ConnectionClosed(closed) if closed.code != Closed::NOT_ALLOWED => {
+                Some(format!("{node}: {closed}"))
+            }
+            _ => None,
+        }
     }
 }

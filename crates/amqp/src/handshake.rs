@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use lazaret_net::{Error as Net, Node, Transport};
-use tokio::time::timeout;
+use lazaret_net::{Node, Transport, first_usable};
 
 use crate::connection::CONTROL;
 use crate::{Closed, Connection, Endpoint, Error, Malformed, Reply, Request, Table, TableBuilder, frame};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Stands in for "never" when heartbeats are off.
 const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
 const SMALLEST_FRAME_MAX: u32 = 4096;
@@ -24,25 +22,7 @@ pub struct Server {
 impl Connection {
     /// Connects to the first node of `endpoint` that can be reached. `name` shows in the broker's UI.
     pub async fn open(endpoint: &Endpoint, name: &str) -> Result<Self, Error> {
-        let mut failures = Vec::new();
-        for node in &endpoint.nodes {
-            failures.push(match timeout(CONNECT_TIMEOUT, Self::log_in(endpoint, node, name)).await {
-                Ok(Err(Error::Net(Net::Unreachable(cause)))) => cause,
-                Ok(Err(Error::Net(Net::Lost(cause)))) => {
-                    format!("{node}: it hung up before the login ({cause})")
-                }
-                Ok(Err(Error::Malformed(_))) => {
-                    format!("{node}: what answers there does not speak AMQP 0-9-1")
-                }
-                // A node that is starting or stopping; another may be well.
-                Ok(Err(Error::ConnectionClosed(closed))) if closed.code != Closed::NOT_ALLOWED => {
-                    format!("{node}: {closed}")
-                }
-                Ok(outcome) => return outcome,
-                Err(_) => format!("{node}: no answer in {} seconds", CONNECT_TIMEOUT.as_secs()),
-            });
-        }
-        Err(Net::Unreachable(failures.join("; ")).into())
+        first_usable(&endpoint.nodes, |node| Self::log_in(endpoint, node, name)).await
     }
 
     async fn log_in(endpoint: &Endpoint, node: &Node, name: &str) -> Result<Self, Error> {

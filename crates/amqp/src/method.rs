@@ -226,6 +226,7 @@ pub enum Reply {
     Blocked(String),
     Unblocked,
     CloseChannel(Closed),
+    CloseChannelOk,
     Queue {
         ready: u32,
         consumers: u32,
@@ -270,6 +271,7 @@ impl Reply {
             (10, 60) => Self::Blocked(text(&mut cursor)?),
             (10, 61) => Self::Unblocked,
             (20, 40) => Self::CloseChannel(closed(&mut cursor)?),
+            (20, 41) => Self::CloseChannelOk,
             (50, 11) => {
                 cursor.short()?;
                 Self::Queue { ready: cursor.u32()?, consumers: cursor.u32()? }
@@ -298,7 +300,7 @@ impl Reply {
                 Self::Confirm { tag: cursor.u64()?, multiple: cursor.u8()? & 1 != 0, accepted: method == 80 }
             }
             (10, 41 | 51)
-            | (20, 11 | 41)
+            | (20, 11)
             | (40, 11 | 21)
             | (50, 21 | 41)
             | (60, 11 | 21 | 31 | 111)

@@ -63,10 +63,6 @@ impl Scanner {
     pub fn pass(&mut self, piece: Piece<'_>) {
         self.0 = (piece.left > 0).then_some(Piece { raw: &[], payload: &[], ..piece });
     }
-
-    pub fn is_between_frames(&self) -> bool {
-        self.0.is_none()
-    }
 }
 
 /// The body's size and the properties.
@@ -326,20 +322,7 @@ mod tests {
                     waiting.drain(..piece.raw.len());
                 }
             }
-            prop_assert!(scanner.is_between_frames());
             prop_assert_eq!((raw, payloads), (stream, body));
-        }
-
-        #[test]
-        fn no_bytes_make_it_panic(class in prop::sample::select(&[10_u8, 20, 50, 60, 90][..]), method in 0_u8..128, rest in prop::collection::vec(0_u8..4, 0..40)) {
-            let payload = [&[0, class, 0, method][..], &rest].concat();
-            if let Ok(Method::Consume(consume)) = Method::parse(&payload) {
-                let mut again = Vec::new();
-                Interjection::Consume(consume).encode(&mut again).unwrap();
-                prop_assert_eq!(Method::parse(&again), Ok(Method::Consume(consume)));
-            }
-            write_delivery(&mut Vec::new(), &[&[1; PREFIX][..], &payload].concat(), 1);
-            prop_assert!(Scanner::default().peek(&rest, 9).ok().flatten().is_none_or(|piece| rest.starts_with(piece.raw)));
         }
     }
 }

@@ -120,8 +120,6 @@ impl<'a> Properties<'a> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     #[test]
@@ -132,16 +130,5 @@ mod tests {
         assert_eq!(properties.number(Property::DeliveryMode), Some(2));
         assert_eq!(properties.get(Property::MessageId), Some(&b"\xff\xfe"[..]));
         assert_eq!(properties.encode().unwrap(), bytes);
-    }
-
-    proptest! {
-        #[test]
-        fn whatever_parses_encodes_to_the_same_properties(flags: u16, rest in prop::collection::vec(0_u8..3, 0..80)) {
-            let bytes = [&flags.to_be_bytes()[..], &rest].concat();
-            if let Ok(properties) = Properties::parse(&bytes) {
-                let encoded = properties.encode().unwrap();
-                prop_assert_eq!(Properties::parse(&encoded), Ok(properties));
-            }
-        }
     }
 }

@@ -1,10 +1,12 @@
-//! What the broker protocols share: addresses, TLS, and a socket with keep-alives.
+//! What the broker protocols share: addresses, TLS, a socket with keep-alives, and the loops that read it.
 
 mod address;
+mod client;
 mod tls;
 mod transport;
 
 pub use address::{InvalidUrl, Node, Secret, percent_decode};
+pub use client::{CLOSE_TIMEOUT, Failure, first_usable, read_until, read_within};
 pub use tls::{Acceptor, Dialer, Socket, TlsFiles};
 pub use transport::Transport;
 

@@ -66,7 +66,7 @@ impl Transport {
     }
 
     /// Flushes, and waits for more bytes. Dropping the future loses nothing.
-    pub async fn fill(&mut self) -> Result<(), Error> {
+    pub(crate) async fn fill(&mut self) -> Result<(), Error> {
         self.flush();
         if self.inbox.capacity() - self.inbox.len() < READ_SIZE / 8 {
             self.inbox.reserve(READ_SIZE);

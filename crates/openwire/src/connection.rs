@@ -4,41 +4,20 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use lazaret_net::{Error as Net, Node, Transport};
+use lazaret_net::{CLOSE_TIMEOUT, Transport, read_until, read_within};
 use tokio::time::timeout;
 
-use crate::java::{self, Input};
-use crate::primitive::{self, Builder, Primitive};
 use crate::schema::*;
-use crate::{Endpoint, Error, Field, Malformed, Object, Thrown};
+use crate::{Error, Field, Object, Server, Thrown};
 
-const VERSION: i64 = 12;
-const MAGIC: i64 = i64::from_be_bytes(*b"ActiveMQ");
 /// A body of 512 MiB with 16 MiB of properties.
 const MAX_FRAME: u32 = 528 << 20;
-/// It asks for an answer, so that a broker which sends no keep-alives of its own is still heard from.
-const PING: &[u8] = &[0, 0, 0, 6, KEEP_ALIVE, 0, 0, 0, 0, 1];
-const PING_INTERVAL: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(60);
-/// The broker drops a silent client within two of these, and only then can another take its place.
-const SILENCE_MILLIS: i64 = 12_000;
-const LOGIN_TRIES: u32 = 3;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
-const SESSION: i64 = 1;
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const SESSION: i64 = 1;
 const BEGIN: i64 = 0;
 const COMMIT: i64 = 2;
 /// As `last_delivered`: the application saw none of the unacknowledged messages, so their counters stay.
 const NONE_DELIVERED: i64 = -1;
-
-/// What the broker said of itself.
-#[derive(Debug, Clone, Default)]
-pub struct Server {
-    pub version: String,
-    pub name: String,
-    pub id: String,
-    pub max_frame: u64,
-}
 
 #[derive(Debug)]
 pub enum Event {
@@ -57,7 +36,7 @@ pub enum Event {
 
 pub struct Connection {
     transport: Transport,
-    id: Bytes,
+    pub(crate) id: Bytes,
     /// Numbers commands, consumers, transactions and messages alike.
     last_number: i64,
     /// Events that arrived while a call was waiting for its answer.
@@ -65,114 +44,26 @@ pub struct Connection {
     /// The consumer whose dispatches are dropped as they come.
     unwanted: Option<i64>,
     has_producer: bool,
-    server: Server,
+    pub(crate) server: Server,
+}
+
+impl AsMut<Transport> for Connection {
+    fn as_mut(&mut self) -> &mut Transport {
+        &mut self.transport
+    }
 }
 
 impl Connection {
-    /// Connects to the first node that can be reached. The broker admits each `client_id` once.
-    pub async fn open(endpoint: &Endpoint, client_id: Option<&str>) -> Result<Self, Error> {
-        let mut failures = Vec::new();
-        for node in &endpoint.nodes {
-            let attempts = async {
-                // A broker that refuses a login very early can hang up before it has said why.
-                for _ in 1..LOGIN_TRIES {
-                    match Self::log_in(endpoint, node, client_id).await {
-                        Err(Error::Net(Net::Lost(_))) => {}
-                        outcome => return outcome,
-                    }
-                }
-                Self::log_in(endpoint, node, client_id).await
-            };
-            failures.push(match timeout(CONNECT_TIMEOUT, attempts).await {
-                Ok(Err(Error::Net(Net::Unreachable(cause)))) => cause,
-                Ok(Err(Error::Net(Net::Lost(cause)))) => {
-                    format!("{node}: it hung up before the login ({cause})")
-                }
-                Ok(Err(Error::Malformed(_) | Error::TooLarge(_))) => {
-                    format!("{node}: what answers there does not speak OpenWire")
-                }
-                Ok(outcome) => return outcome,
-                Err(_) => format!("{node}: no answer in {} seconds", CONNECT_TIMEOUT.as_secs()),
-            });
-        }
-        Err(Net::Unreachable(failures.join("; ")).into())
-    }
-
-    async fn log_in(endpoint: &Endpoint, node: &Node, client_id: Option<&str>) -> Result<Self, Error> {
-        let transport =
-            Transport::connect(node, endpoint.secure.then_some(&endpoint.tls), PING, PING_INTERVAL, PATIENCE)
-                .await?;
-        let id = format!("ID:lazaret-{:016x}-1:1", fastrand::u64(..));
-        let server = Server::default();
-        let mut connection = Self {
+    pub(crate) fn start(transport: Transport) -> Self {
+        Self {
             transport,
-            id: id.clone().into(),
+            id: format!("ID:lazaret-{:016x}-1:1", fastrand::u64(..)).into(),
             last_number: 0,
             held: VecDeque::new(),
             unwanted: None,
             has_producer: false,
-            server,
-        };
-        connection.negotiate().await?;
-        let login = |text: &str| (!endpoint.user.is_empty()).then(|| Field::from(text));
-        let hello = Object::new(CONNECTION_INFO)
-            .with("connection_id", connection.connection_id())
-            .with("client_id", client_id.unwrap_or(&id))
-            .with("user", login(&endpoint.user))
-            .with("password", login(&endpoint.password.0));
-        connection.call(hello).await?;
-        let session =
-            Object::new(SESSION_ID).with("connection", connection.id.clone()).with("value", SESSION);
-        connection.call(Object::new(SESSION_INFO).with("session_id", session)).await?;
-        // The broker introduces itself from another thread, and so sometimes after its answers.
-        while connection.server.id.is_empty() {
-            if connection.parse()?.is_none() && connection.server.id.is_empty() {
-                connection.transport.fill().await?;
-            }
+            server: Server::default(),
         }
-        Ok(connection)
-    }
-
-    /// Each option is on only if both sides want it, so leaving them out gets the plain, loose encoding.
-    async fn negotiate(&mut self) -> Result<(), Error> {
-        let mut options = Builder::default();
-        options.push(
-            Some(b"MaxInactivityDuration"),
-            Primitive { kind: primitive::LONG, data: &SILENCE_MILLIS.to_be_bytes() },
-        );
-        options.push(
-            Some(b"MaxInactivityDurationInitalDelay"),
-            Primitive { kind: primitive::LONG, data: &10_000_i64.to_be_bytes() },
-        );
-        options.push(Some(b"TcpNoDelayEnabled"), Primitive { kind: primitive::BOOLEAN, data: &[1] });
-        self.write(
-            &Object::new(WIRE_FORMAT)
-                .with("magic", MAGIC)
-                .with("version", VERSION)
-                .with("properties", Bytes::from(options.finish())),
-        );
-        let theirs = loop {
-            match self.next_frame()? {
-                Some(frame) => break Object::decode(&frame)?,
-                None => self.transport.fill().await?,
-            }
-        };
-        match (theirs.number("magic"), theirs.number("version")) {
-            (MAGIC, VERSION..) => {}
-            (MAGIC, older) => return Err(Error::Version(older)),
-            _ => return Err(Malformed("greeting").into()),
-        }
-        self.server.max_frame = u64::MAX;
-        for (name, value) in primitive::map(theirs.bytes("properties").map_or(&[], |bytes| bytes))? {
-            match (name, value.kind) {
-                (b"ProviderVersion", primitive::STRING) => self.server.version = java::text(value.data),
-                (b"MaxFrameSize", primitive::LONG) => {
-                    self.server.max_frame = Input(value.data).unsigned(8)?
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
 
     pub fn server(&self) -> &Server {
@@ -193,7 +84,7 @@ impl Connection {
         Object::new(kind).with("connection", self.id.clone()).with("session", SESSION).with("value", value)
     }
 
-    fn write(&mut self, object: &Object) {
+    pub(crate) fn write(&mut self, object: &Object) {
         let out = &mut self.transport.outbox;
         let start = out.len();
         out.extend([0; 4]);
@@ -215,24 +106,26 @@ impl Connection {
     }
 
     pub(crate) async fn call(&mut self, command: Object) -> Result<(), Error> {
+        // Cut short, a selector would match other messages.
+        if let Some(field) = command.overlong_text() {
+            return Err(Error::TooLong(field));
+        }
         let number = self.send(command, true);
         self.answer(number).await
     }
 
     /// Waits for the answer to one command, and keeps other events for later.
     pub async fn answer(&mut self, number: i64) -> Result<(), Error> {
-        let answered = async {
-            loop {
-                match self.parse()? {
-                    Some(Event::Answer { command, thrown }) if command == number => {
-                        return thrown.map_or(Ok(()), |thrown| Err(Error::Refused(thrown)));
-                    }
-                    Some(event) => self.held.push_back(event),
-                    None => self.transport.fill().await?,
+        let take_answer = |connection: &mut Self| loop {
+            match connection.parse()? {
+                Some(Event::Answer { command, thrown }) if command == number => {
+                    return thrown.map_or(Ok(Some(())), |thrown| Err(Error::Refused(thrown)));
                 }
+                Some(event) => connection.held.push_back(event),
+                None => return Ok(None),
             }
         };
-        timeout(PATIENCE, answered).await.map_err(|_| Net::Silent(PATIENCE.as_secs()))?
+        read_within(PATIENCE, self, take_answer).await
     }
 
     /// Starts the consumer that `info` describes, and gives its number.
@@ -326,12 +219,7 @@ impl Connection {
 
     /// Waits for the next event. Dropping the future loses nothing.
     pub async fn event(&mut self) -> Result<Event, Error> {
-        loop {
-            match self.buffered_event()? {
-                Some(event) => return Ok(event),
-                None => self.transport.fill().await?,
-            }
-        }
+        read_until(self, Self::buffered_event).await
     }
 
     /// The next event that has already been read from the socket.
@@ -344,7 +232,7 @@ impl Connection {
         !self.transport.inbox.is_empty()
     }
 
-    fn next_frame(&mut self) -> Result<Option<Bytes>, Error> {
+    pub(crate) fn next_frame(&mut self) -> Result<Option<Bytes>, Error> {
         let inbox = &mut self.transport.inbox;
         let Some(size) = inbox.first_chunk().copied().map(u32::from_be_bytes) else { return Ok(None) };
         if size > MAX_FRAME {
@@ -359,7 +247,7 @@ impl Connection {
         Ok(Some(inbox.split_to(size as usize).freeze()))
     }
 
-    fn parse(&mut self) -> Result<Option<Event>, Error> {
+    pub(crate) fn parse(&mut self) -> Result<Option<Event>, Error> {
         while let Some(frame) = self.next_frame()? {
             if !matches!(
                 frame.first(),

@@ -40,7 +40,7 @@ pub fn put_counted(out: &mut Vec<u8>, width: usize, bytes: &[u8]) {
 }
 
 /// Java writes NUL as two bytes, and a character beyond 16 bits as two surrogates. All else, a lone
-/// surrogate included, is left as it is, so that [`to_modified`] gives the same bytes back.
+/// surrogate included, is left as it is, so that [`to_modified`] gives back what [`is_modified`].
 pub fn from_modified(mut bytes: &[u8]) -> Cow<'_, [u8]> {
     if bytes.is_ascii() || !bytes.iter().any(|byte| matches!(byte, 0xc0 | 0xed)) {
         return bytes.into();
@@ -68,8 +68,13 @@ pub fn from_modified(mut bytes: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
+/// False for plain UTF-8 with a NUL or a character beyond 16 bits, which the broker passes on as it is.
+pub fn is_modified(bytes: &[u8]) -> bool {
+    !bytes.contains(&0) && (bytes.is_ascii() || bytes.iter().all(|byte| *byte < 0xf0))
+}
+
 pub fn to_modified(bytes: &[u8]) -> Cow<'_, [u8]> {
-    if !bytes.iter().any(|byte| matches!(byte, 0 | 0xf0..)) {
+    if is_modified(bytes) {
         return bytes.into();
     }
     let mut modified = Vec::with_capacity(bytes.len() + 8);

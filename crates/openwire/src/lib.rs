@@ -5,14 +5,17 @@
 
 mod connection;
 mod endpoint;
+mod handshake;
 pub mod java;
 mod object;
 pub mod primitive;
 pub mod schema;
 mod temporary;
 
-pub use connection::{Connection, Event, Server};
+pub use connection::{Connection, Event};
 pub use endpoint::Endpoint;
+pub use handshake::Server;
+use lazaret_net::{Failure, Node};
 pub use object::{Field, Object};
 
 /// Bytes that do not follow the protocol.
@@ -40,4 +43,18 @@ pub enum Error {
     Version(i64),
     #[error("a frame of {0} bytes is over the limit of 528 MiB")]
     TooLarge(u32),
+    #[error("the {0} is longer than the 65,535 bytes that OpenWire can carry")]
+    TooLong(&'static str),
+}
+
+impl Failure for Error {
+    fn against(&self, node: &Node) -> Option<String> {
+        match self {
+            Self::Net(cause) => cause.against(node),
+            Self::Malformed(_) | Self::TooLarge(_) => {
+                Some(format!("{node}: what answers there does not speak OpenWire"))
+            }
+            _ => None,
+        }
+    }
 }

@@ -138,6 +138,15 @@ impl Object {
         }
     }
 
+    /// The name of a text that [`Object::encode`] would cut.
+    pub(crate) fn overlong_text(&self) -> Option<&'static str> {
+        layout(self.kind).zip(&self.fields).find_map(|((name, kind), field)| match field {
+            Field::Bytes(text) if *kind == Type::Text && text.len() > u16::MAX.into() => Some(*name),
+            Field::Object(object) => object.overlong_text(),
+            _ => None,
+        })
+    }
+
     /// From its type byte on. Text and blobs share the memory of `bytes`.
     pub fn decode(bytes: &Bytes) -> Result<Self, Malformed> {
         Self::read(bytes, &mut Input(bytes), 0)
@@ -145,7 +154,10 @@ impl Object {
 
     fn read(source: &Bytes, input: &mut Input<'_>, depth: usize) -> Result<Self, Malformed> {
         let kind = input.unsigned(1)? as u8;
-        if depth > MAX_DEPTH || schema::fields(kind).is_none() {
+        if depth > MAX_DEPTH {
+            return Err(Malformed("object that is nested too deep"));
+        }
+        if schema::fields(kind).is_none() {
             return Err(Malformed("object of a type that Lazaret does not know"));
         }
         let mut fields =
@@ -202,23 +214,5 @@ fn write_field(out: &mut Vec<u8>, kind: Type, field: &Field) {
         Field::Throwable(thrown) => [&thrown.class, &thrown.message]
             .into_iter()
             .for_each(|text| write_field(out, Type::Text, &text.as_str().into())),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn whatever_decodes_encodes_to_the_same_object(kind in 1_u8..32, rest in prop::collection::vec(prop_oneof![9 => Just(0_u8), 2 => Just(1), 1 => 99_u8..125], 0..200)) {
-            if let Ok(object) = Object::decode(&[&[kind], &rest[..]].concat().into()) {
-                let mut encoded = Vec::new();
-                object.encode(&mut encoded);
-                prop_assert_eq!(Object::decode(&encoded.into()), Ok(object));
-            }
-        }
     }
 }

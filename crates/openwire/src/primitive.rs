@@ -1,7 +1,7 @@
 //! The typed values of message properties, and of Map and Stream bodies.
 
 use crate::Malformed;
-use crate::java::{Input, put_counted, put_number};
+use crate::java::{Input, put_counted};
 
 pub const NULL: u8 = 0;
 pub const BOOLEAN: u8 = 1;
@@ -17,9 +17,12 @@ pub const BYTES: u8 = 10;
 pub const MAP: u8 = 11;
 pub const LIST: u8 = 12;
 const BIG_STRING: u8 = 13;
-/// From this length on, Java writes a big string.
+/// From this many characters on, Java writes a big string.
 const SHORT_STRING: usize = 8191;
-const MAX_DEPTH: usize = 64;
+/// As deep as the broker reads.
+const MAX_DEPTH: usize = 127;
+/// A value can take one byte here, and a hundred once it has been read.
+pub const MOST_VALUES: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Primitive<'a> {
@@ -30,10 +33,22 @@ pub struct Primitive<'a> {
 
 pub type Entries<'a> = Vec<(&'a [u8], Primitive<'a>)>;
 
-impl<'a> Primitive<'a> {
-    fn read(input: &mut Input<'a>, depth: usize) -> Result<Self, Malformed> {
+struct Reader<'a> {
+    input: Input<'a>,
+    values: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn new(bytes: &'a [u8]) -> Self {
+        Self { input: Input(bytes), values: 0 }
+    }
+
+    fn value(&mut self, depth: usize) -> Result<Primitive<'a>, Malformed> {
+        self.values += 1;
+        let input = &mut self.input;
         let kind = input.unsigned(1)? as u8;
         let data = match kind {
+            _ if self.values > MOST_VALUES => return Err(Malformed("collection of too many values")),
             NULL => &[][..],
             BOOLEAN | BYTE => input.take(1)?,
             CHAR | SHORT => input.take(2)?,
@@ -43,16 +58,35 @@ impl<'a> Primitive<'a> {
             BYTES | BIG_STRING => input.counted(4)?,
             MAP | LIST if depth < MAX_DEPTH => {
                 let start = input.0;
-                read_entries(input, kind == MAP, depth + 1)?;
-                &start[..start.len() - input.0.len()]
+                self.entries(kind == MAP, depth + 1, &mut |_, _| {})?;
+                &start[..start.len() - self.input.0.len()]
             }
             _ => return Err(Malformed("typed value")),
         };
-        Ok(Self { kind: if kind == BIG_STRING { STRING } else { kind }, data })
+        Ok(Primitive { kind: if kind == BIG_STRING { STRING } else { kind }, data })
     }
 
+    fn entries(
+        &mut self,
+        named: bool,
+        depth: usize,
+        visit: &mut dyn FnMut(&'a [u8], Primitive<'a>),
+    ) -> Result<(), Malformed> {
+        // A null map has a count of -1.
+        for _ in 0..self.input.signed(4)? {
+            let name = if named { self.input.counted(2)? } else { &[] };
+            visit(name, self.value(depth)?);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Primitive<'a> {
     pub fn write(self, out: &mut Vec<u8>) {
-        let is_big = self.kind == STRING && self.data.len() >= SHORT_STRING;
+        let characters = || self.data.iter().filter(|byte| **byte & 0xc0 != 0x80).count();
+        let is_big = self.kind == STRING
+            && self.data.len() >= SHORT_STRING
+            && (self.data.len() > u16::MAX.into() || characters() >= SHORT_STRING);
         out.push(if is_big { BIG_STRING } else { self.kind });
         match self.kind {
             STRING if !is_big => put_counted(out, 2, self.data),
@@ -63,15 +97,11 @@ impl<'a> Primitive<'a> {
 
     /// Of a map, or with empty names of a list.
     pub fn entries(self) -> Result<Entries<'a>, Malformed> {
-        read_entries(&mut Input(self.data), self.kind == MAP, 0)
+        let mut entries = Vec::new();
+        Reader::new(self.data)
+            .entries(self.kind == MAP, 0, &mut |name, value| entries.push((name, value)))?;
+        Ok(entries)
     }
-}
-
-fn read_entries<'a>(input: &mut Input<'a>, named: bool, depth: usize) -> Result<Entries<'a>, Malformed> {
-    // A null map has a count of -1.
-    (0..input.signed(4)?)
-        .map(|_| Ok((if named { input.counted(2)? } else { &[] }, Primitive::read(input, depth)?)))
-        .collect()
 }
 
 /// No bytes at all are an empty map.
@@ -80,14 +110,14 @@ pub fn map(bytes: &[u8]) -> Result<Entries<'_>, Malformed> {
 }
 
 pub fn stream(bytes: &[u8]) -> Result<Vec<Primitive<'_>>, Malformed> {
-    let mut input = Input(bytes);
-    std::iter::from_fn(|| (!input.0.is_empty()).then(|| Primitive::read(&mut input, 0))).collect()
+    let mut reader = Reader::new(bytes);
+    std::iter::from_fn(|| (!reader.input.0.is_empty()).then(|| reader.value(0))).collect()
 }
 
 /// Writes a map or a list.
 pub struct Builder {
     bytes: Vec<u8>,
-    count: i64,
+    count: u32,
 }
 
 impl Default for Builder {
@@ -110,9 +140,7 @@ impl Builder {
     }
 
     pub fn finish(mut self) -> Vec<u8> {
-        let mut count = Vec::new();
-        put_number(&mut count, 4, self.count);
-        self.bytes.splice(..4, count);
+        self.bytes[..4].copy_from_slice(&self.count.to_be_bytes());
         self.bytes
     }
 }

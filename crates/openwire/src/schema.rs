@@ -10,8 +10,8 @@ pub const TRANSACTION_INFO: u8 = 7;
 pub const DESTINATION_INFO: u8 = 8;
 pub const KEEP_ALIVE: u8 = 10;
 pub const SHUTDOWN: u8 = 11;
-pub const FLUSH: u8 = 15;
 pub const REMOVE: u8 = 12;
+pub const FLUSH: u8 = 15;
 pub const CONNECTION_ERROR: u8 = 16;
 pub const DISPATCH: u8 = 21;
 pub const ACK: u8 = 22;
@@ -119,10 +119,63 @@ pub(crate) fn fields(kind: u8) -> Option<[Fields; 3]> {
         SESSION_ID => &[("connection", Text), ("value", LONG)],
         CONSUMER_ID => &[("connection", Text), ("session", LONG), ("value", LONG)],
         PRODUCER_ID => &[("connection", Text), ("value", LONG), ("session", LONG)],
-        _ => return None,
+        _ => carried(kind)?,
     };
-    let command = if (BROKER_INFO..=EXCEPTION_RESPONSE).contains(&kind) { COMMAND } else { &[] };
+    let command = if matches!(kind, BROKER_INFO..=34 | 65 | 90 | 92) { COMMAND } else { &[] };
     Some([command, if is_message(kind) { MESSAGE } else { &[] }, own])
+}
+
+/// Lazaret has no use for these, but a message can carry any object, as an advisory does, and could not be read past it.
+#[rustfmt::skip]
+fn carried(kind: u8) -> Option<Fields> {
+    Some(match kind {
+        // RemoveSubscriptionInfo
+        9 => &[("connection_id", Object), ("subscription", Text), ("client_id", Text)],
+        // ControlCommand, JournalTrace
+        14 | 53 => &[("text", Text)],
+        // ConsumerControl
+        17 => &[
+            ("destination", Object), ("close", BOOL), ("consumer_id", Object), ("prefetch", INT), ("flush", BOOL),
+            ("start", BOOL), ("stop", BOOL),
+        ],
+        // ConnectionControl
+        18 => &[
+            ("close", BOOL), ("exit", BOOL), ("fault_tolerant", BOOL), ("resume", BOOL), ("suspend", BOOL),
+            ("brokers", Text), ("reconnect_to", Text), ("rebalance", BOOL), ("token", Blob),
+        ],
+        // ProducerAck
+        19 => &[("producer_id", Object), ("size", INT)],
+        // MessagePull
+        20 => &[
+            ("consumer_id", Object), ("destination", Object), ("timeout", LONG), ("correlation_id", Text), ("message_id", Object),
+        ],
+        // DataResponse, DataArrayResponse, IntegerResponse
+        32 => &[("answers", INT), ("data", Object)],
+        33 => &[("answers", INT), ("data", List)],
+        34 => &[("answers", INT), ("result", INT)],
+        // DiscoveryEvent
+        40 => &[("service", Text), ("broker", Text)],
+        // JournalTopicAck, JournalQueueAck, JournalTransaction
+        50 => &[
+            ("destination", Object), ("message_id", Object), ("sequence", LONG), ("subscription", Text), ("client_id", Text),
+            ("transaction_id", Object),
+        ],
+        52 => &[("destination", Object), ("ack", Object)],
+        54 => &[("transaction_id", Object), ("step", Number(1)), ("was_prepared", BOOL)],
+        // SubscriptionInfo
+        55 => &[
+            ("client_id", Text), ("destination", Object), ("selector", Text), ("subscription", Text), ("subscribed_to", Object),
+            ("no_local", BOOL),
+        ],
+        // PartialCommand, LastPartialCommand, ReplayCommand
+        60 | 61 => &[("command_id", INT), ("data", Blob)],
+        65 => &[("first", INT), ("last", INT)],
+        // MessageDispatchNotification
+        90 => &[("consumer_id", Object), ("destination", Object), ("sequence", LONG), ("message_id", Object)],
+        // BrokerSubscriptionInfo
+        92 => &[("broker_id", Object), ("name", Text), ("subscriptions", List)],
+        _ => return None,
+    })
 }
 
 pub fn is_message(kind: u8) -> bool {
