@@ -1,18 +1,21 @@
 //! ActiveMQ messages, in the form that the rest of Lazaret reads, and back without loss.
 //!
 //! JMS properties become typed headers, and the content stays the body, byte for byte. All else stays in
-//! the envelope, from which the usual properties are filled in for display.
+//! the envelope, from which the usual properties are filled in for display. So does each property that a
+//! header cannot hold exactly.
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use lazaret_amqp::{Field as Header, Properties, Property, Table, TableBuilder};
-use lazaret_openwire::java::{from_modified, to_modified};
+use lazaret_openwire::java::{from_modified, is_modified, to_modified};
 use lazaret_openwire::primitive::{self, Builder, Primitive};
 use lazaret_openwire::{Field, Object, schema};
 use lazaret_topology::is_named_dead;
 use serde_json::{Value, json};
 
+use crate::body::MAX_DEPTH;
 use crate::{Message, json, marks};
 
 /// As a message's `exchange`, with the destination as its routing key: the broker dead-lettered it from there.
@@ -21,7 +24,6 @@ pub const DEAD: &str = "dead-letter";
 pub const QUARANTINED: &str = "quarantine";
 pub const CAUSE: &str = "dlqDeliveryFailureCause";
 pub const TOPIC_PREFIX: &str = "topic://";
-const DEEPEST: usize = 64;
 
 /// Each JMS type has a header type of its own, so the way back is exact.
 const TYPES: [(u8, u8); 13] = [
@@ -43,6 +45,20 @@ const TYPES: [(u8, u8); 13] = [
 /// A JMS property's name must be a Java identifier, so our marks go by underscores there.
 fn wire_name(mark: &[u8]) -> Vec<u8> {
     mark.iter().map(|byte| if *byte == b'-' { b'_' } else { *byte }).collect()
+}
+
+fn header_name(name: &[u8]) -> &[u8] {
+    let is_meant = |mark: &&str| name.starts_with(b"lazaret_") && wire_name(mark.as_bytes()) == name;
+    marks::ALL.into_iter().find(is_meant).map_or(name, str::as_bytes)
+}
+
+/// Whether its header alone is sure to give the same bytes back.
+fn is_reversible(name: &[u8], value: Primitive<'_>) -> bool {
+    is_modified(name)
+        && match value.kind {
+            primitive::STRING => is_modified(value.data),
+            kind => !matches!(kind, primitive::MAP | primitive::LIST),
+        }
 }
 
 /// `None` if a name in it is too long for a header.
@@ -67,7 +83,7 @@ fn put_header(table: &mut TableBuilder, name: &[u8], value: Primitive<'_>) -> Op
 }
 
 fn put_property(map: &mut Builder, name: Option<&[u8]>, header: Header<'_>, depth: usize) -> Option<()> {
-    let (kind, _) = TYPES.into_iter().find(|(_, tag)| *tag == header.tag && depth < DEEPEST)?;
+    let (kind, _) = TYPES.into_iter().find(|(_, tag)| *tag == header.tag && depth < MAX_DEPTH)?;
     let mut nested = Builder::default();
     let data = match kind {
         primitive::MAP => Table(header.data)
@@ -88,18 +104,15 @@ fn put_property(map: &mut Builder, name: Option<&[u8]>, header: Header<'_>, dept
 pub fn from_wire(mut wire: Object, work_queue: Option<&str>) -> Message {
     let body = wire.bytes("content").cloned().unwrap_or_default();
     let marshalled = wire.bytes("properties").cloned().unwrap_or_default();
-    let (mut headers, mut unfit) = (TableBuilder::with_capacity(marshalled.len() + 64), Builder::default());
+    let (mut headers, mut kept) = (TableBuilder::with_capacity(marshalled.len() + 64), Builder::default());
     // Properties that cannot be read stay in the envelope, whole.
     if let Ok(entries) = primitive::map(&marshalled) {
         for (name, value) in entries {
-            let mark = marks::ALL
-                .into_iter()
-                .find(|mark| name.starts_with(b"lazaret_") && wire_name(mark.as_bytes()) == name);
-            if put_header(&mut headers, mark.map_or(name, str::as_bytes), value).is_none() {
-                unfit.push(Some(name), value);
+            if put_header(&mut headers, header_name(name), value).is_none() || !is_reversible(name, value) {
+                kept.push(Some(name), value);
             }
         }
-        wire = wire.with("properties", (!unfit.is_empty()).then(|| Bytes::from(unfit.finish())));
+        wire = wire.with("properties", (!kept.is_empty()).then(|| Bytes::from(kept.finish())));
     }
     // An empty content is not the same as none.
     if !body.is_empty() {
@@ -159,13 +172,26 @@ pub fn from_wire(mut wire: Object, work_queue: Option<&str>) -> Message {
 pub fn to_wire(message: &Message, headers: Table<'_>) -> Result<Object, &'static str> {
     let wire = envelope(message).ok_or("it is not an ActiveMQ message")?;
     let mut properties = Builder::default();
-    let unfit = wire.bytes("properties").cloned().unwrap_or_default();
-    for (name, value) in primitive::map(&unfit)
+    let kept = wire.bytes("properties").cloned().unwrap_or_default();
+    // Of the properties that stayed in the envelope, those that are headers too go back only if their header does.
+    let mut originals = HashMap::default();
+    for (name, value) in primitive::map(&kept)
         .map_err(|_| "its properties cannot be read, so it could not be marked as ours")?
     {
-        properties.push(Some(name), value);
+        let mut shown = TableBuilder::default();
+        match put_header(&mut shown, header_name(name), value) {
+            Some(()) => _ = originals.insert(shown.as_table().0.to_vec(), (name, value)),
+            None => _ = properties.push(Some(name), value),
+        }
     }
     for header in headers {
+        if !originals.is_empty()
+            && let Some((name, value)) =
+                originals.get(TableBuilder::default().field(header.name, header.field).as_table().0)
+        {
+            properties.push(Some(name), *value);
+            continue;
+        }
         let name = if marks::is_own(header.name) {
             wire_name(header.name).into()
         } else {

@@ -1,18 +1,26 @@
 //! AMQP values as JSON, for people and for jq, and back again for formats that only have JSON.
 
-use std::fmt::Write;
+mod parse;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use lazaret_amqp::{Field, Properties, Property, Table, TableBuilder, Value as Wire};
+pub use parse::{NotJson, parse};
 use serde_json::{Map, Value, json};
 
 use crate::body::MAX_DEPTH;
 use crate::{Error, Result, View, jms, text};
 
+/// Starts a header's value in the management API, if it is bytes.
+const NOT_UTF8: &str = "Not UTF-8, base64 is: ";
+
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
+    let mut text = String::with_capacity(bytes.len() * 2);
+    for byte in bytes {
+        text.push(digit(byte >> 4));
+        text.push(digit(byte & 0xf));
+    }
+    text
 }
 
 pub fn from_field(field: Field<'_>) -> Value {
@@ -24,6 +32,8 @@ fn nested(field: Field<'_>, depth: usize) -> Value {
         Wire::Void => Value::Null,
         Wire::Bool(truth) => truth.into(),
         Wire::Int(number) => number.into(),
+        // Widened, 0.1 would read 0.10000000149011612.
+        Wire::Float(number) if field.tag == b'f' => (number as f32).into(),
         Wire::Float(number) => number.into(),
         Wire::Decimal { scale, unscaled } => (f64::from(unscaled) / 10_f64.powi(scale.into())).into(),
         Wire::Timestamp(seconds) => seconds.into(),
@@ -69,7 +79,10 @@ pub fn put(table: &mut TableBuilder, name: &str, value: &Value) -> Result<()> {
     match value {
         Value::Null => table.field(name, Field { tag: b'V', data: &[] }),
         Value::Bool(truth) => table.bool(name, *truth),
-        Value::String(text) => table.text(name, text),
+        Value::String(text) => match bytes_in(text) {
+            Some(bytes) => table.field(name, Field { tag: b'x', data: &bytes }),
+            None => table.text(name, text),
+        },
         Value::Number(number) => match (number.as_i64(), number.as_f64()) {
             (Some(whole), _) => table.int(name, whole),
             (_, Some(float)) => table.field(name, Field { tag: b'd', data: &float.to_be_bytes() }),
@@ -83,6 +96,11 @@ pub fn put(table: &mut TableBuilder, name: &str, value: &Value) -> Result<()> {
         }
     };
     Ok(())
+}
+
+fn bytes_in(text: &str) -> Option<Vec<u8>> {
+    let bytes = BASE64_STANDARD.decode(text.strip_prefix(NOT_UTF8)?.replace('\n', "")).ok()?;
+    str::from_utf8(&bytes).is_err().then_some(bytes)
 }
 
 fn to_table(map: &Map<String, Value>) -> Result<TableBuilder> {
@@ -109,10 +127,13 @@ pub fn to_properties(given: &Map<String, Value>) -> Result<Vec<u8>> {
             }
             (None, Value::String(text)) if property != Property::Headers => text.as_bytes().to_vec(),
             (Some(width), Value::Number(number)) => {
-                match number.as_u64().filter(|number| width == 8 || *number < 256) {
-                    Some(number) => number.to_be_bytes()[8 - width..].to_vec(),
-                    None => return Err(Error::input(format!("the property {name} is out of range"))),
-                }
+                let most = u64::MAX >> (64 - 8 * width);
+                let Some(number) = number.as_u64().filter(|number| *number <= most) else {
+                    return Err(Error::input(format!(
+                        "the property {name} is not a whole number from 0 to {most}"
+                    )));
+                };
+                number.to_be_bytes()[8 - width..].to_vec()
             }
             (_, Value::Null) => continue,
             _ if *value == json!([]) => continue,

@@ -16,7 +16,8 @@ pub enum Compression {
 }
 
 impl Compression {
-    fn inflate(self, bytes: &[u8], limit: usize) -> Result<Vec<u8>, Opaque> {
+    /// No more than the first `most` bytes.
+    fn inflate(self, bytes: &[u8], most: usize) -> Result<Vec<u8>, Opaque> {
         let reader: Box<dyn Read> = match self {
             Self::Gzip => Box::new(MultiGzDecoder::new(bytes)),
             Self::Zlib => Box::new(ZlibDecoder::new(bytes)),
@@ -24,8 +25,8 @@ impl Compression {
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(bytes).map_err(|_| Opaque::BrokenCompression)?),
         };
         let mut plain = Vec::new();
-        reader.take(limit as u64 + 1).read_to_end(&mut plain).map_err(|_| Opaque::BrokenCompression)?;
-        if plain.len() > limit { Err(Opaque::TooLarge) } else { Ok(plain) }
+        reader.take(most as u64).read_to_end(&mut plain).map_err(|_| Opaque::BrokenCompression)?;
+        Ok(plain)
     }
 
     pub fn compress(self, plain: &[u8]) -> io::Result<Vec<u8>> {
@@ -54,12 +55,33 @@ pub(super) fn inflate(
         [0x1f, 0x8b, ..] => (Compression::Gzip, true),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => (Compression::Zstd, true),
         [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => (Compression::Zlib, declared_deflate),
+        // With a smaller window than the usual one.
+        [method, flags, ..]
+            if declared_deflate
+                && method & 0x8f == 8
+                && u16::from_be_bytes([*method, *flags]).is_multiple_of(31) =>
+        {
+            (Compression::Zlib, true)
+        }
         _ if declared_deflate => (Compression::Deflate, true),
         _ => return Ok((body.into(), None)),
     };
-    match compression.inflate(body, limit) {
+    match compression.inflate(body, limit.saturating_add(1)) {
+        Ok(plain) if plain.len() > limit => Err(Opaque::TooLarge),
         Ok(plain) => Ok((plain.into(), Some(compression))),
         Err(Opaque::BrokenCompression) if !certain => Ok((body.into(), None)),
         Err(opaque) => Err(opaque),
     }
+}
+
+/// A compressed JMS `BytesMessage`. Java's client compresses its whole buffer, so only the length says where the
+/// body ends and the padding begins.
+pub(super) fn inflate_counted(body: &[u8], limit: usize) -> Result<Vec<u8>, Opaque> {
+    let (length, packed) = body.split_first_chunk().ok_or(Opaque::BrokenCompression)?;
+    let length = u32::from_be_bytes(*length) as usize;
+    if length > limit {
+        return Err(Opaque::TooLarge);
+    }
+    let plain = Compression::Zlib.inflate(packed, length)?;
+    if plain.len() == length { Ok(plain) } else { Err(Opaque::BrokenCompression) }
 }

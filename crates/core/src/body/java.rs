@@ -19,8 +19,11 @@ fn name_at(bytes: &[u8]) -> Option<&str> {
 pub(super) fn class_names(bytes: &[u8]) -> Value {
     let mut names = Vec::new();
     for name in (0..bytes.len()).filter_map(|at| name_at(&bytes[at..])) {
-        if names.len() < MOST_NAMES && !names.contains(&name) {
+        if !names.contains(&name) {
             names.push(name);
+        }
+        if names.len() == MOST_NAMES {
+            break;
         }
     }
     json!({ "classes": names })

@@ -15,8 +15,9 @@ use lazaret_amqp::Property;
 use lazaret_openwire::java::{from_modified, put_counted, to_modified};
 pub use protobuf::Descriptors;
 use serde_json::Value;
+use structured::Structured;
 
-use crate::{View, jms};
+use crate::{View, jms, json};
 
 pub const MAX_DECODED: usize = 16 << 20;
 pub const MAX_DEPTH: usize = 128;
@@ -81,9 +82,12 @@ impl<'a> Unpacked<'a> {
             b"jms/bytes" if !encoding.is_empty() => Framing::CompressedBytes,
             _ => Framing::None,
         };
-        let body =
-            view.body().get(if framing == Framing::CompressedBytes { 4 } else { 0 }..).unwrap_or_default();
-        let (mut bytes, compression) = compression::inflate(body, has(encoding, "deflate"), limit)?;
+        let (mut bytes, compression) = match framing {
+            Framing::CompressedBytes => {
+                (compression::inflate_counted(view.body(), limit)?.into(), Some(Compression::Zlib))
+            }
+            _ => compression::inflate(view.body(), has(encoding, "deflate"), limit)?,
+        };
         if framing == Framing::Text {
             bytes = match bytes {
                 Cow::Borrowed(framed) => from_modified(framed.get(4..).unwrap_or_default()),
@@ -103,6 +107,9 @@ impl<'a> Unpacked<'a> {
             .into_iter()
             .find(|(name, _)| has(content_type, name))
             .map_or(Claim::Nothing, |(_, claim)| claim);
+        if Structured::of(claim, &bytes).is_some_and(|format| format.has_too_many_values(&bytes)) {
+            return Err(Opaque::TooLarge);
+        }
         // `text/plain; charset="latin1"`, or the content encoding as Spring writes it: `gzip:UTF-8`.
         let parameters = content_type.split(|byte| b";=\"".contains(byte)).skip(1);
         let mut labels = parameters.chain(encoding.split(|byte| b":,".contains(byte)));
@@ -140,20 +147,14 @@ impl<'a> Unpacked<'a> {
         self.claim == Claim::Json || text.trim_start().starts_with(['{', '['])
     }
 
-    /// What is not text. Undeclared bytes are a map in one of the formats, or nothing.
+    /// What is not text.
     pub(crate) fn decode_binary(&self) -> Option<(&'static str, Value)> {
         let bytes = &self.bytes[..];
         match (self.claim, bytes) {
             (Claim::JmsMap, _) => Some(("JMS map", jms::map_body(bytes)?)),
             (Claim::JmsStream, _) => Some(("JMS stream", jms::stream_body(bytes)?)),
             (_, [0xac, 0xed, ..]) => Some(("Java serialization", java::class_names(bytes))),
-            (Claim::MessagePack, _) | (Claim::Nothing, [0x81..=0x8f | 0xde | 0xdf, ..]) => {
-                Some(("MessagePack", structured::message_pack(bytes)?))
-            }
-            (Claim::Cbor, _) | (Claim::Nothing, [0xa1..=0xbf | 0xd9, ..]) => {
-                Some(("CBOR", structured::cbor(bytes)?))
-            }
-            _ => None,
+            _ => Structured::of(self.claim, bytes)?.decode(bytes),
         }
     }
 }
@@ -189,7 +190,7 @@ impl Decoder {
         };
         let mut problem = None;
         let (format, value) = match unpacked.text() {
-            Some(text) if unpacked.claims_json(&text) => serde_json::from_str(&text).map_or_else(
+            Some(text) if unpacked.claims_json(&text) => json::parse(text.as_bytes()).map_or_else(
                 |cause| {
                     problem = Some(format!("not JSON: {cause}"));
                     ("text", text.as_ref().into())

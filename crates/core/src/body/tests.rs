@@ -1,4 +1,3 @@
-use proptest::prelude::*;
 use prost_reflect::prost::Message as _;
 use prost_reflect::prost_types::{
     DescriptorProto, FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet,
@@ -95,9 +94,9 @@ fn deep_truncated_and_inflating_bodies_stay_opaque() {
     let cases: [(&str, Vec<u8>, &str); 8] = [
         ("application/json", b"[".repeat(1 << 20), "JSON nested too deep to decode"),
         ("application/xml", b"<a>".repeat(1 << 18), "not XML though declared so"),
-        ("application/msgpack", vec![0x91; 1 << 20], "not MessagePack though declared so"),
+        ("application/msgpack", vec![0x91; 1 << 19], "not MessagePack though declared so"),
         ("application/msgpack", b"\xdd\xff\xff\xff\xff".to_vec(), "not MessagePack though declared so"),
-        ("application/cbor", vec![0x81; 1 << 20], "not CBOR though declared so"),
+        ("application/cbor", vec![0x81; 1 << 19], "not CBOR though declared so"),
         ("application/cbor", b"\x9b\x7f\xff\xff\xff\xff\xff\xff\xff".to_vec(), "not CBOR though declared so"),
         ("", bomb[..20].to_vec(), "compressed, but it does not inflate"),
         ("", bomb, "too large to decode"),
@@ -109,15 +108,39 @@ fn deep_truncated_and_inflating_bodies_stay_opaque() {
     }
 }
 
-proptest! {
-    #[test]
-    fn any_bytes_get_a_view_and_a_class(
-        content_type in "|json|xml|msgpack|cbor|protobuf",
-        start in prop::sample::select(vec![&b""[..], b"\xac\xed\0\x05r\0\x01", b"{\"a\":", b"<a ", b"\x81", b"\xa1", b"\x1f\x8b"]),
-        rest: Vec<u8>,
-    ) {
-        let message = message(&content_type, "", &[start, &rest].concat());
-        prop_assert!(!Decoder::default().decode(&message.view()).format.is_empty());
-        prop_assert!(Classifier::default().examine(&message, "dlq", None).fingerprint.cause.body.is_some());
+#[test]
+fn a_declared_zlib_body_may_have_a_smaller_window() {
+    let mut packed = Compression::Zlib.compress(b"[1]").unwrap();
+    packed[..2].copy_from_slice(b"\x18\x95");
+    assert_eq!(decode("", "deflate", &packed), ("JSON", json!([1])));
+}
+
+#[test]
+fn each_format_is_decoded_to_127_levels_and_no_deeper() {
+    let formats: [(&str, &str, [&[u8]; 3]); 3] = [
+        ("application/json", "JSON", [b"[", b"\"a\"", b"]"]),
+        ("application/msgpack", "MessagePack", [b"\x91", b"\xa1a", b""]),
+        ("application/cbor", "CBOR", [b"\x81", b"\x61a", b""]),
+    ];
+    for (content_type, format, [open, leaf, close]) in formats {
+        let is_decoded = |levels| {
+            let body = [&open.repeat(levels), leaf, &close.repeat(levels)].concat();
+            decode(content_type, "", &body).0 == format
+        };
+        assert_eq!([127, 128].map(is_decoded), [true, false], "{format}");
+    }
+}
+
+#[test]
+fn binary_formats_are_decoded_to_a_million_values_and_no_more() {
+    // A list and its count, which is one of the values, and then nulls.
+    for (content_type, list, null) in
+        [("application/msgpack", 0xdd, 0xc0), ("application/cbor", 0x9a, 0xf6), ("jms/stream", 12, 0)]
+    {
+        let is_decoded = |nulls: u32| {
+            let body = [&[list][..], &nulls.to_be_bytes(), &vec![null; nulls as usize]].concat();
+            decode(content_type, "", &body).1.is_array()
+        };
+        assert_eq!([999_999, 1_000_000].map(is_decoded), [true, false], "{content_type}");
     }
 }

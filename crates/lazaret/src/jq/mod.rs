@@ -10,7 +10,7 @@ use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
-use lazaret_core::{Error, Result};
+use lazaret_core::{Error, Result, json};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -67,7 +67,7 @@ impl Jq {
             Ok(answer) => {
                 return Ok(match answer.strip_prefix(worker::FAILURE) {
                     Some(cause) => Err(cause.into()),
-                    None => serde_json::from_str(&answer)
+                    None => json::parse(answer.as_bytes())
                         .map_err(|_| "its result is not JSON, or is nested too deep".into()),
                 });
             }

@@ -1,14 +1,19 @@
 //! Reading: `queues`, `peek`, `capture`, classes and quarantine.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use bytes::Bytes;
+use lazaret_core::body::{MAX_DECODED, Unpacked};
+use lazaret_core::jms;
 use lazaret_lab::relay::{self, Direction};
 use lazaret_lab::{ActiveMq, block_on, free_port, wait_until};
-use lazaret_openwire::schema::ACK;
-use lazaret_openwire::{Field, Object, Thrown};
+use lazaret_openwire::primitive::{self, Builder, Primitive};
+use lazaret_openwire::schema::{ACK, BLOB_MESSAGE, BYTES_MESSAGE, CONSUMER_INFO, QUEUE};
+use lazaret_openwire::{Connection, Event, Field, Object, Thrown};
 use serde_json::{Value, json};
 
-use crate::support::column;
+use crate::support::{Cli, column};
 use crate::{DLQ, bare_cli, cli_for};
 
 /// Has the broker dead-letter one message with the cause that it gives to a duplicate from its store.
@@ -256,4 +261,78 @@ fn matches_beyond_what_the_broker_can_load_are_not_passed_over_in_silence() {
         cli.run("capture small.deep --selector 'n >= 2990' --yes").exits(1).says("matches may lie beyond");
     }
     cli_for(&broker).run("peek small.deep --force --limit 3000").exits(1).says("of 3,000 messages");
+}
+
+/// They stay unacknowledged.
+async fn first_messages(url: &str, queue: &str, count: usize) -> Vec<Object> {
+    let mut connection = Connection::open(&url.parse().unwrap(), None).await.unwrap();
+    let info = Object::new(CONSUMER_INFO).with("destination", Object::destination(QUEUE, queue));
+    connection.consume(info.with("prefetch", count as i64)).await.unwrap();
+    let mut messages = Vec::new();
+    while messages.len() < count {
+        let event = tokio::time::timeout(Duration::from_secs(120), connection.event()).await.unwrap();
+        if let Event::Dispatch { message: Some(message), .. } = event.unwrap() {
+            messages.push(*message);
+        }
+    }
+    messages
+}
+
+#[test]
+fn the_odd_corners_of_openwire_are_read_as_the_broker_and_java_mean_them() {
+    let (cli, port) = (Cli::new(), free_port());
+    cli.write(
+        "activemq.xml",
+        format!(
+            r#"<beans xmlns="http://www.springframework.org/schema/beans">
+            <broker xmlns="http://activemq.apache.org/schema/core" persistent="false"><transportConnectors>
+            <transportConnector uri="tcp://127.0.0.1:{port}?wireFormat.maxFrameSize=1000&amp;wireFormat.maxFrameSizeEnabled=false"/>
+            </transportConnectors></broker></beans>"#
+        ),
+    );
+    let broker = ActiveMq::from_xml(&cli.path("activemq.xml")).unwrap();
+    let url = broker.url().replace(&format!(":{}", broker.port), &format!(":{port}"));
+    let cli = cli.with("LAZARET_BROKER", &url).with("LAZARET_MANAGEMENT", &broker.jolokia);
+
+    broker.java(&["send-every-type", "typed"]);
+    let compressed_bytes = jms::from_wire(block_on(first_messages(&url, "typed", 9)).remove(8), None);
+    assert_eq!(*Unpacked::new(&compressed_bytes.view(), MAX_DECODED).unwrap().bytes, [0, 0xff, 2]);
+
+    // Every type of version 12 but the greeting and the destinations, which cannot be blank.
+    let kinds = (2..=12).chain(14..=34).chain([40, 50]).chain(52..=55).chain([60, 61, 65]).chain(90..=92);
+    let blank = |kind| match kind {
+        // The broker would fill it in.
+        BLOB_MESSAGE => Object::new(kind).with("mime_type", "a/b"),
+        _ => Object::new(kind),
+    };
+    let carried: Vec<_> = kinds.chain(110..=112).chain(120..=124).map(blank).collect();
+    let (mut properties, plain_utf8) =
+        (Builder::default(), Primitive { kind: primitive::STRING, data: "\0😀".as_bytes() });
+    properties.push(Some(b"note"), plain_utf8);
+    let message = Object::new(BYTES_MESSAGE)
+        .with("destination", Object::destination(QUEUE, "odd.DLQ"))
+        .with("properties", Bytes::from(properties.finish()))
+        .with("content", Bytes::from(vec![1; 2000]));
+    let mut connection = block_on(Connection::open(&url.parse().unwrap(), None)).unwrap();
+    let transaction = connection.begin();
+    for object in &carried {
+        connection.produce(&transaction, message.clone().with("data_structure", object.clone()));
+    }
+    let commit = connection.commit(&transaction);
+    block_on(connection.answer(commit)).unwrap();
+
+    let selector = format!("n = 1{} AND n = 2", " ".repeat(1 << 16));
+    cli.run(&format!("capture odd.DLQ --yes --selector '{selector}'")).says("the selector is longer than");
+    assert_eq!(cli.ok("capture odd.DLQ")["captured"], carried.len());
+    assert_eq!(cli.ok("show L1")["headers"]["note"], "\0😀");
+    assert_eq!(cli.ok("restore --all")["restored"], carried.len());
+    for (back, object) in block_on(first_messages(&url, "odd.DLQ", carried.len())).iter().zip(carried) {
+        let [mut got, mut sent] = [Vec::new(), Vec::new()];
+        back.object("data_structure").unwrap().encode(&mut got);
+        object.encode(&mut sent);
+        assert_eq!(got, sent);
+        assert!(
+            primitive::map(back.bytes("properties").unwrap()).unwrap().contains(&(&b"note"[..], plain_utf8))
+        );
+    }
 }

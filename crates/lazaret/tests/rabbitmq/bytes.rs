@@ -1,8 +1,8 @@
 //! Bytes stay bytes.
 
-use lazaret_amqp::{Content, Field, Properties, Property, TableBuilder};
+use lazaret_amqp::{Content, Field, Properties, Property, Reply, Request, TableBuilder};
 use lazaret_core::{death, marks};
-use lazaret_lab::message;
+use lazaret_lab::{block_on, message};
 use serde_json::json;
 
 use crate::support::column;
@@ -132,4 +132,40 @@ fn an_x_death_that_makes_no_sense_reads_as_unknown_and_is_not_published_again() 
     assert_eq!(shop.cli.ok("restore --all")["restored"], 2);
     let sent = [shop.drain("orders"), shop.drain("dlq")].concat();
     assert_eq!(sent.iter().filter(|delivery| headers(&delivery.content).get("x-death").is_none()).count(), 3);
+}
+
+#[test]
+fn headers_read_as_their_publisher_meant_them_and_bytes_come_through_the_management_api() {
+    let shop = Shop::new();
+    let (mut table, trace) = (TableBuilder::default(), Field { tag: b'x', data: &[0xff; 100] });
+    table
+        .field("refund", Field { tag: b'D', data: &[2, 0xff, 0xff, 0xf8, 0x31] })
+        .field("rate", Field { tag: b'f', data: &0.1_f32.to_be_bytes() })
+        .field("trace", trace);
+    let properties = Properties::default().with(Property::Headers, table.as_table().0).encode().unwrap();
+    shop.kill([Content { properties: properties.into(), ..order(0) }]);
+    let get = json!({ "count": 1, "ackmode": "ack_requeue_true", "encoding": "auto" });
+    shop.cli.write("get.json", shop.api("POST", "queues", &["dlq", "get"], get).to_string());
+    shop.await_depth("dlq", 1);
+    shop.cli.ok("capture dlq");
+    let shown = &shop.cli.ok("show L1")["headers"];
+    assert_eq!([&shown["refund"], &shown["rate"]].map(ToString::to_string), ["-19.99", "0.1"]);
+
+    shop.cli.ok("import get.json --from dlq");
+    shop.cli.ok("replay --id L2");
+    let replayed = &shop.drain("orders")[0].content.properties;
+    assert_eq!(Properties::parse(replayed).unwrap().headers().get("trace"), Some(trace));
+}
+
+#[test]
+fn answers_stay_in_step_after_both_sides_have_closed_a_channel_at_once() {
+    let shop = Shop::new();
+    let (mut connection, channel) = shop.connect();
+    block_on(async {
+        connection.send(channel, Request::InspectQueue { name: "missing" }).unwrap();
+        assert_eq!(connection.close_channel(channel).await.unwrap_err().channel_code(), Some(404));
+        let channel = connection.open_channel().await.unwrap();
+        let answer = connection.call(channel, Request::InspectQueue { name: "dlq" }).await.unwrap();
+        assert_eq!(answer, Reply::Queue { ready: 0, consumers: 0 });
+    });
 }

@@ -47,6 +47,17 @@ fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
 }
 
 #[test]
+fn an_edit_keeps_keys_that_mean_something_to_serde_json_and_nesting_at_the_limit() {
+    let cli = Cli::new();
+    let with_first = |first: u8| {
+        format!(r#"[{first},{}{{"$serde_json::private::Number":"1"}}{}]"#, "[".repeat(125), "]".repeat(125))
+    };
+    cli.add([record(with_first(0), "rejected", 0)]);
+    cli.run("edit --all --yes --jq '.[0] = 1'").exits(0);
+    assert_eq!(cli.raw_body("L1"), with_first(1).as_bytes());
+}
+
+#[test]
 fn text_that_is_not_json_can_be_mended_into_json() {
     let cli = Cli::new();
     cli.add([record("{\"a\": 1", "rejected", 0)]);
