@@ -44,8 +44,12 @@ fn a_bad_record_is_named_by_its_line_and_nothing_is_imported() {
     let cases = [
         ("{\"lazaret\": 1}", "missing field"),
         ("{\"lazaret\": 9}", "newer"),
+        ("{\"lazaret\": \"1\"}", "not a format number"),
+        ("{\"lazaret\": 1, \"state\": null}", "`state` cannot be read"),
         (truncated.as_str(), "truncate"),
-        ("id,class", "not JSON"),
+        ("id,class", "not a JSON object"),
+        ("{\"a\": tru}", "not JSON"),
+        ("{\"payload\": \"\", \"properties\": \"a=b\"}", "`properties` is not an object"),
         ("{\"a\": 1}", "neither"),
         ("7", "JSON object"),
     ];
@@ -55,6 +59,10 @@ fn a_bad_record_is_named_by_its_line_and_nothing_is_imported() {
     }
     cli.write("cut.jsonl", format!("{good}\n{}\n{good}\n", &good[..good.len() - 1]));
     cli.run("import cut.jsonl").exits(2).says("cut.jsonl, line 2");
+    cli.write("cut.json", format!("[{good},\n{good}"));
+    cli.run("import cut.json").exits(2).says("cut.json, line 2").says("cut short");
+    cli.write("typo.json", format!("[{good},\n{{\n\"a\" 1}}]"));
+    cli.run("import typo.json").exits(2).says("typo.json, line 2").says("expected `:` on line 3");
     assert_eq!(cli.count("captured"), 0);
 }
 

@@ -1,20 +1,24 @@
 //! Reading letters from a file. The whole file is checked before the first letter is stored.
 
-use std::cell::Cell;
+mod objects;
+
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use foldhash::HashMap;
 use lazaret_amqp::frame::MAX_BODY;
 use lazaret_core::class::Classifier;
 use lazaret_core::{Error, LetterId, Message, Result, Source, State, Uid, death, jms, json, now};
 use lazaret_vault::{Imported, NewLetter};
-use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
+use xxhash_rust::xxh3::xxh3_64;
 
+use self::objects::Objects;
 use super::format::{Parsed, Record, VERSION};
 use crate::context::Context;
 use crate::files::{as_text, unreadable};
@@ -29,6 +33,21 @@ pub struct ImportReport {
     pub skipped: u64,
     /// Records from the management API, which keeps no header types and may have left its copy in the queue.
     pub from_management_api: u64,
+}
+
+fn from_export(record: Value) -> Result<Parsed, String> {
+    let fields = if let Value::Object(fields) = record { fields } else { Map::new() };
+    // serde's errors do not say which field was being read.
+    let mut current = String::new();
+    let watched = fields.into_iter().map(Some).chain([None]).filter_map(|field| {
+        current.clear();
+        field.inspect(|(name, _)| current.push_str(name))
+    });
+    match Record::deserialize(MapDeserializer::<_, serde_json::Error>::new(watched)) {
+        Ok(record) => record.parse(),
+        Err(cause) if current.is_empty() => Err(cause.to_string()),
+        Err(cause) => Err(format!("`{current}` cannot be read: {cause}")),
+    }
 }
 
 /// A record of the management API's `get`.
@@ -52,13 +71,23 @@ fn from_get(record: &Value) -> Result<Message, String> {
             ),
         });
     }
-    let text = |field: &str| record[field].as_str().unwrap_or_default().to_owned().into();
-    let properties = json::to_properties(record["properties"].as_object().unwrap_or(&Default::default()))
-        .map_err(|error| error.message)?;
+    let text = |field: &str| match &record[field] {
+        Value::String(text) => Ok(text.clone().into()),
+        Value::Null => Ok(Bytes::new()),
+        _ => Err(format!("`{field}` is not a string")),
+    };
+    let properties = match &record["properties"] {
+        Value::Object(given) => json::to_properties(given),
+        // The API writes an empty object as an empty list.
+        none if none.is_null() || none.as_array().is_some_and(Vec::is_empty) => {
+            json::to_properties(&Map::new())
+        }
+        _ => return Err("`properties` is not an object".into()),
+    };
     Ok(Message {
-        exchange: text("exchange"),
-        routing_key: text("routing_key"),
-        properties: properties.into(),
+        exchange: text("exchange")?,
+        routing_key: text("routing_key")?,
+        properties: properties.map_err(|error| error.message)?.into(),
         body: body.into(),
         ..Message::default()
     })
@@ -77,41 +106,38 @@ struct Reader {
 }
 
 impl Reader {
+    fn identify(&mut self, message: Message) -> Parsed {
+        let nonce = death::twin_digest(&message.view(), "") as u64 ^ xxh3_64(&message.routing_key);
+        let copy = *self.copies.entry(nonce).and_modify(|copies| *copies += 1).or_default();
+        let imported = Imported {
+            uid: Uid { nonce, first_id: LetterId(copy) },
+            state: State::Captured,
+            archived_from: None,
+            captured_at: now(),
+            twin: None,
+            revision: 0,
+            revisions: Vec::new(),
+        };
+        Parsed { message, source: Source::default(), origin: None, imported }
+    }
+
     fn parse(&mut self, record: Value) -> Result<Parsed, String> {
-        let parsed =
-            match record["lazaret"].as_u64() {
-                Some(VERSION) => Record::deserialize(record).map_err(|cause| cause.to_string())?.parse()?,
-                Some(newer) => {
-                    return Err(format!("it is in export format {newer}, which needs a newer Lazaret"));
-                }
-                None if record.get("payload").is_some() => {
-                    let message = from_get(&record)?;
-                    let nonce = death::twin_digest(&message.view(), "") as u64
-                        ^ xxhash_rust::xxh3::xxh3_64(&message.routing_key);
-                    let uid = Uid {
-                        nonce,
-                        first_id: LetterId(
-                            *self.copies.entry(nonce).and_modify(|copies| *copies += 1).or_default(),
-                        ),
-                    };
-                    let imported = Imported {
-                        uid,
-                        state: State::Captured,
-                        archived_from: None,
-                        captured_at: now(),
-                        twin: None,
-                        revision: 0,
-                        revisions: Vec::new(),
-                    };
-                    Parsed { message, source: Source::default(), origin: None, imported }
-                }
-                None => return Err(
+        let parsed = match record.get("lazaret").map(Value::as_u64) {
+            Some(Some(VERSION)) => from_export(record)?,
+            Some(Some(newer)) => {
+                return Err(format!("it is in export format {newer}, which needs a newer Lazaret"));
+            }
+            Some(None) => return Err(format!("`lazaret` is not a format number, such as {VERSION}")),
+            None if record.get("payload").is_some() => self.identify(from_get(&record)?),
+            None => {
+                return Err(
                     "it is neither a record of `lazaret export` nor a message from the management API's get"
                         .into(),
-                ),
-            };
+                );
+            }
+        };
         match &parsed.message {
-            message if message.body.len() as u64 > MAX_BODY => {
+            message if !message.is_jms() && message.body.len() as u64 > MAX_BODY => {
                 Err("its body is over the limit of 512 MiB".into())
             }
             message if message.is_jms() && jms::envelope(message).is_none() => {
@@ -125,54 +151,14 @@ impl Reader {
     }
 }
 
-/// Hands on each object of a stream, or of an array in it, without holding the array in memory.
-/// The flag is set once an array has begun.
-struct Records<'a>(&'a mut dyn FnMut(Value) -> Result<(), String>, &'a Cell<bool>);
-
-impl<'de> DeserializeSeed<'de> for Records<'_> {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Records<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a JSON object for each letter")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<(), A::Error> {
-        (self.0)(Value::deserialize(de::value::MapAccessDeserializer::new(map))?).map_err(de::Error::custom)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        self.1.set(true);
-        while items.next_element_seed(Records(self.0, self.1))?.is_some() {}
-        Ok(())
-    }
-}
-
 fn for_each(mut file: &File, path: &Path, mut visit: impl FnMut(Parsed) -> Result<()>) -> Result<()> {
     file.rewind().map_err(unreadable(path))?;
-    let (mut reader, mut failure) = (Reader::default(), None);
-    let mut on_record =
-        |record| visit(reader.parse(record)?).map_err(|error| failure.insert(error).to_string());
-    let mut json = serde_json::Deserializer::from_reader(as_text(file));
-    // What `end` takes for trailing characters is the start of the next value.
-    while let Err(start) = json.end() {
-        let is_array = Cell::new(false);
-        let Err(cause) = Records(&mut on_record, &is_array).deserialize(&mut json) else { continue };
-        let text = cause.to_string();
-        let what = text.rsplit_once(" at line ").map_or(text.as_str(), |(what, _)| what);
-        let what =
-            if cause.is_data() || cause.is_io() { what.into() } else { format!("it is not JSON ({what})") };
-        let line = if is_array.get() { cause.line() } else { start.line() }.max(1);
-        return Err(failure.unwrap_or_else(|| {
-            Error::input(format!("{}, line {line}: {what}. Nothing was imported", path.display()))
-        }));
+    let (mut objects, mut reader) = (Objects::new(as_text(file)), Reader::default());
+    while let Some(record) = objects.next() {
+        let line = objects.line();
+        visit(record.and_then(|record| reader.parse(record)).map_err(|cause| {
+            Error::input(format!("{}, line {line}: {cause}. Nothing was imported", path.display()))
+        })?)?;
     }
     Ok(())
 }
