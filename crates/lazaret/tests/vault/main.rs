@@ -5,6 +5,8 @@ mod alerts;
 mod check;
 mod classes;
 mod edit;
+mod fuzz;
+mod limits;
 mod records;
 mod search;
 #[path = "../support/mod.rs"]

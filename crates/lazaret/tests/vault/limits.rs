@@ -1,0 +1,65 @@
+//! Input at and past the limits, under a cap on memory and CPU time.
+
+use std::fs::File;
+
+use lazaret_core::body::{Compression, MAX_DECODED};
+use serde_json::{Value, json};
+
+use crate::support::{Cli, Ran};
+use crate::{record, with};
+
+impl Cli {
+    fn capped(&self, line: &str) -> Ran {
+        self.command("ulimit -d 400000 && ulimit -t 60 &&", line).output().unwrap().into()
+    }
+
+    /// Imports one letter with this body, and shows it.
+    fn taken_capped(&self, content_type: &str, body: &[u8]) -> Value {
+        let letter = with(record(body, "rejected", 0), "/properties", "content_type", content_type);
+        self.write("get.json", letter.to_string());
+        self.capped("import get.json --from dlq").exits(0);
+        assert_eq!(self.raw_body("L1"), body);
+        self.capped("show L1 --json").exits(0).json()
+    }
+}
+
+fn zstd(plain: &[u8]) -> Vec<u8> {
+    Compression::Zstd.compress(plain).unwrap()
+}
+
+#[test]
+fn a_small_body_that_stands_for_a_huge_one_is_kept_as_it_is() {
+    let nulls = MAX_DECODED - 5;
+    let many_values = [&[0xdd][..], &(nulls as u32).to_be_bytes(), &vec![0xc0; nulls]].concat();
+    let ten_gib = zstd(&vec![b' '; 1 << 20]).repeat(10 << 10);
+    for (content_type, body) in [("application/json", ten_gib), ("application/msgpack", zstd(&many_values))] {
+        assert_eq!(Cli::new().taken_capped(content_type, &body)["body_problem"], "too large to decode");
+    }
+}
+
+#[test]
+fn import_refuses_one_endless_object_without_reading_on() {
+    let cli = Cli::new();
+    cli.write("wrapped.json", format!("\n{{\"messages\":[{}0]}}", "0,".repeat(10_000_000)));
+    cli.capped("import wrapped.json").exits(2).says("line 2").says("more than 1,000,000 values");
+    cli.write("deep.json", "{\"a\":".repeat(100_000));
+    cli.capped("import deep.json").exits(2).says("more than 127 levels");
+    cli.write("lists.json", "[".repeat(100_000));
+    cli.capped("import lists.json").exits(2).says("cut short");
+}
+
+#[test]
+fn a_settings_file_past_the_limit_is_refused_unread() {
+    let cli = Cli::new();
+    cli.add([record(json!({}).to_string(), "rejected", 0)]);
+    File::create(cli.path("huge.json")).unwrap().set_len((256 << 20) + 1).unwrap();
+    for line in ["check huge.json", "list --config huge.json", "classes --baseline huge.json"] {
+        cli.capped(line).exits(2).says("over the limit of 256");
+    }
+    cli.command("ulimit -t 60 &&", "list --config /dev/zero")
+        .output()
+        .map(Ran::from)
+        .unwrap()
+        .exits(2)
+        .says("over the limit of 256");
+}
