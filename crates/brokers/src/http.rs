@@ -8,7 +8,8 @@ use bytes::Bytes;
 use lazaret_core::{Error, Result};
 use lazaret_net::{Secret, TlsFiles};
 use percent_encoding::percent_decode_str;
-use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use reqwest::header::LOCATION;
+use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
 
 #[derive(Clone)]
 pub(crate) struct Http {
@@ -23,8 +24,35 @@ pub(crate) struct Http {
     pub(crate) is_brokers_user: bool,
 }
 
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+/// The outer errors say only that a request failed, and may quote its URL.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// It follows no redirect, which would carry a login elsewhere, and turn a POST into a GET whose answer passes for its own.
+pub fn http_client(tls: &TlsFiles, secure: bool) -> Result<ClientBuilder> {
+    let tls = tls.client_config(secure).map_err(|cause| Error::input(cause.to_string()))?;
+    Ok(Client::builder().tls_backend_preconfigured(tls).redirect(reqwest::redirect::Policy::none()))
+}
+
+/// A comma in a password is no separator.
+pub(crate) fn split_urls(urls: &str) -> Vec<String> {
+    urls.replace(", http", ",http").replace(",http", "\nhttp").lines().map(Into::into).collect()
+}
+
+/// The URL of `folder` below `base`, which people also give with it.
+pub(crate) fn below(base: &str, folder: &str) -> String {
+    match base.strip_suffix(folder).and_then(|rest| rest.strip_suffix('/')) {
+        Some(rest) if !rest.ends_with('/') => base.into(),
+        _ => format!("{base}/{folder}"),
+    }
+}
+
+/// Where it sends the client, without what a sign-in service puts into the query.
+fn redirection(response: &Response) -> Option<String> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    let url = response.url().join(location.to_str().ok()?).ok()?;
+    Some(format!("{}{}", url.origin().ascii_serialization(), url.path()))
 }
 
 fn parse(text: &str) -> Result<Url> {
@@ -43,11 +71,7 @@ impl Http {
         login: (String, Secret),
         tls: &TlsFiles,
     ) -> Result<Self> {
-        let urls: Vec<String> = match given {
-            // A comma in a password is no separator.
-            Some(urls) => urls.replace(",http", "\nhttp").lines().map(Into::into).collect(),
-            None => usual.collect(),
-        };
+        let urls = given.map_or_else(|| usual.collect(), split_urls);
         let (mut own_login, mut bases) = (None, Vec::new());
         for url in urls {
             let mut url = parse(&url)?;
@@ -63,11 +87,7 @@ impl Http {
             bases.push(url.as_str().trim_end_matches('/').to_owned());
         }
         let secure = bases.iter().any(|base| base.starts_with("https"));
-        let client = Client::builder()
-            .tls_backend_preconfigured(
-                tls.client_config(secure).map_err(|cause| Error::input(cause.to_string()))?,
-            )
-            .redirect(reqwest::redirect::Policy::none())
+        let client = http_client(tls, secure)?
             .connect_timeout(Duration::from_secs(if given.is_some() { 5 } else { 2 }))
             .read_timeout(Duration::from_secs(60))
             .build()
@@ -90,18 +110,39 @@ impl Http {
         let in_turn = self.bases.iter().enumerate().cycle().skip(self.first.load(Ordering::Relaxed));
         for (index, base) in in_turn.take(self.bases.len()) {
             let answer = async {
-                let response =
-                    build(&self.client, base).basic_auth(&self.user, Some(&self.password.0)).send().await?;
-                Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+                let request = build(&self.client, base).basic_auth(&self.user, Some(&self.password.0));
+                let response = request.send().await.map_err(|cause| root_cause(&cause))?;
+                if let Some(target) = redirection(&response) {
+                    return Err(format!("it redirects to {target}, where Lazaret does not follow"));
+                }
+                Ok((response.status(), response.bytes().await.map_err(|cause| root_cause(&cause))?))
             };
             match answer.await {
                 Ok(answer) => {
                     self.first.store(index, Ordering::Relaxed);
                     return Ok(answer);
                 }
-                Err(cause) => failure = root_cause(&cause),
+                Err(cause) => failure = cause,
             }
         }
         Err(failure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_read_as_people_type_them() {
+        assert_eq!(
+            split_urls("http://u:a,b@one, https://two,http://three"),
+            ["http://u:a,b@one", "https://two", "http://three"]
+        );
+        assert_eq!(
+            ["http://mq/prefix", "http://mq/prefix/api", "http://mq/myapi", "http://api"]
+                .map(|base| below(base, "api")),
+            ["http://mq/prefix/api", "http://mq/prefix/api", "http://mq/myapi/api", "http://api/api"]
+        );
     }
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use auditing::{Configuration, Counted, Probed, Tuner, Undoing};
+pub use http::{http_client, root_cause};
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
 use lazaret_topology::Role;

@@ -54,9 +54,3 @@ impl Pace {
         answer
     }
 }
-
-/// The work queue that a dead-letter queue is named after, as in `orders_error` or `DLQ.orders`.
-pub(crate) fn named_after(dead: &str, is_work: impl Fn(&str) -> bool) -> Option<&str> {
-    let cuts = dead.match_indices(['.', '_', '-', ':']).flat_map(|(at, _)| [&dead[..at], &dead[at + 1..]]);
-    cuts.filter(|name| is_work(name)).max_by_key(|name| name.len())
-}

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::QueueKind;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     pub major: u32,
@@ -34,7 +36,8 @@ pub struct Behaviour {
     pub default_limit: Option<u64>,
     /// Otherwise a negative limit acts as 0, and policies refuse it.
     pub negative_is_unlimited: bool,
-    /// Whether `basic.nack` with requeue spends budget. `basic.reject` and a closed channel always do.
+    /// Whether `basic.nack` with requeue, or a consumer timeout, spends budget. `basic.reject` and a closed
+    /// channel always do.
     pub nack_counts: bool,
     /// Whether a dead letter's first delivery shows the count from the queue in which it died.
     pub carried_count_shows: bool,
@@ -46,14 +49,14 @@ pub struct Behaviour {
     pub lifted_limit: i64,
     /// Whether a policy's `expires` overrides a quorum queue's argument; otherwise the lower wins.
     pub policy_expires_wins: bool,
-    /// Whether a consumer timeout on a quorum queue spends budget.
-    pub quorum_timeout_counts: bool,
     /// Whether a consumer of a quorum queue can set its own `x-consumer-timeout`. Otherwise that is ignored.
     pub consumer_argument_timeout: bool,
     /// Whether classic queues time consumers out. Otherwise they refuse the argument and ignore the policy.
     pub classic_timeout: bool,
     /// Whether quorum queues can delay a retry. Otherwise they ignore the arguments and refuse the policy.
     pub delayed_retry: bool,
+    /// Whether classic queues know `queue-leader-locator`. Otherwise a policy with it passes them over.
+    pub classic_leader_locator: bool,
 }
 
 const V3_13: Behaviour = Behaviour {
@@ -66,10 +69,10 @@ const V3_13: Behaviour = Behaviour {
     reports_limit: false,
     lifted_limit: 1_000_000,
     policy_expires_wins: true,
-    quorum_timeout_counts: true,
     consumer_argument_timeout: false,
     classic_timeout: true,
     delayed_retry: false,
+    classic_leader_locator: false,
 };
 const V4_0: Behaviour = Behaviour {
     since: Version::new(4, 0),
@@ -77,6 +80,7 @@ const V4_0: Behaviour = Behaviour {
     negative_is_unlimited: true,
     carried_count_shows: true,
     policy_expires_wins: false,
+    classic_leader_locator: true,
     ..V3_13
 };
 const V4_1: Behaviour = Behaviour { since: Version::new(4, 1), reports_limit: true, ..V4_0 };
@@ -85,7 +89,6 @@ const V4_3: Behaviour = Behaviour {
     nack_counts: false,
     carried_count_spends: true,
     lifted_limit: -1,
-    quorum_timeout_counts: false,
     consumer_argument_timeout: true,
     classic_timeout: false,
     delayed_retry: true,
@@ -98,6 +101,11 @@ impl Behaviour {
     /// The nearest known behaviour; see [`Behaviour::knows`].
     pub fn of(version: Version) -> Self {
         [V4_3, V4_1, V4_0].into_iter().find(|behaviour| behaviour.since <= version).unwrap_or(V3_13)
+    }
+
+    /// Whether a queue of this type takes messages back from a consumer that holds them too long.
+    pub fn times_out(&self, kind: QueueKind) -> bool {
+        kind == QueueKind::Quorum || self.classic_timeout
     }
 
     pub fn knows(version: Version) -> bool {

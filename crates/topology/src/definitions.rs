@@ -1,7 +1,9 @@
 //! A vhost's objects, in the JSON that the management API and definitions files share.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 pub type Arguments = Map<String, Value>;
 
@@ -13,11 +15,18 @@ fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arguments, D:
     })
 }
 
+/// The broker takes any number for a priority, `1.0` too.
+fn priority<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+    let number = Number::deserialize(deserializer)?;
+    Ok(number.as_i64().unwrap_or_else(|| number.as_f64().unwrap_or_default() as i64))
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Definitions {
     pub queues: Vec<QueueSpec>,
     pub exchanges: Vec<ExchangeSpec>,
-    pub bindings: Vec<Binding>,
+    /// Shared with each topology that is made of them, as they far outnumber the rest.
+    pub bindings: Arc<Vec<Binding>>,
     pub policies: Vec<Policy>,
     pub operator_policies: Vec<Policy>,
     /// For queues that state no type.
@@ -48,6 +57,11 @@ pub struct QueueSpec {
     /// The policy that the broker last reported. It lags, so it only settles what patterns cannot.
     pub policy: Option<String>,
     pub operator_policy: Option<String>,
+}
+
+impl QueueSpec {
+    /// What to ask the management API for.
+    pub const COLUMNS: &str = "name,vhost,type,arguments,exclusive,consumers,policy,operator_policy";
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -82,7 +96,7 @@ pub struct Policy {
     pub pattern: String,
     #[serde(rename = "apply-to", default)]
     pub apply_to: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "priority")]
     pub priority: i64,
     #[serde(default, deserialize_with = "arguments")]
     pub definition: Arguments,

@@ -55,20 +55,15 @@ impl<'t> Flows<'t> {
         let mut flows = Self { leaving: HashMap::default(), sources: HashMap::default() };
         let dead_letter_exchanges: HashSet<_> =
             topology.queues().filter_map(|queue| queue.settings.dead_letter_exchange.as_deref()).collect();
-        let mut entrances: HashMap<&str, Vec<_>> = HashMap::default();
-        for (binding, key) in topology.exchanges.entrances() {
-            let is_for_deaths = dead_letter_exchanges.contains(binding.source.as_str());
-            entrances.entry(&binding.destination).or_default().push((key, is_for_deaths));
-        }
         let mut known = HashMap::default();
         // Work first: what reaches the other queues bears the keys of the queues that it died in.
         let (work, others): (Vec<_>, Vec<_>) = topology.queues().partition(|queue| queue.role == Role::Work);
         for queue in work.into_iter().chain(others) {
             let is_fed = queue.role != Role::Work && flows.sources.contains_key(queue.name.as_str());
-            let bound = entrances.get(queue.name.as_str()).into_iter().flatten();
-            let mut pending: Vec<_> = bound
-                .filter(|(_, is_for_deaths)| !(is_fed && *is_for_deaths))
-                .map(|(key, _)| (queue, *key))
+            let mut pending: Vec<_> = topology
+                .entrances(queue)
+                .filter(|(binding, _)| !(is_fed && dead_letter_exchanges.contains(binding.source.as_str())))
+                .map(|(_, key)| (queue, key))
                 .collect();
             if pending.is_empty() && !is_fed {
                 pending.push((queue, Key::exact(&queue.name)));

@@ -4,6 +4,7 @@
 mod behaviour;
 mod budget;
 mod definitions;
+mod exchanges;
 mod flows;
 mod model;
 mod own;
@@ -18,9 +19,9 @@ pub use budget::{Budget, Counts, Fate, Reach};
 pub use definitions::{Arguments, Binding, Definitions, ExchangeSpec, Policy, QueueKind, QueueSpec};
 pub use flows::{Flow, Flows, Key};
 pub use model::{Queue, Topology};
-pub use own::{Layer, OWN_PREFIX, own_name};
+pub use own::{Layer, OWN_PREFIX, is_own, own_name};
 pub use policy::{exact_pattern, is_readable_pattern};
-pub use roles::{Role, is_named_dead};
+pub use roles::{Role, is_named_dead, named_after};
 pub use routing::{Destinations, Headers, NoHeaders};
 pub use settings::{Overflow, Settings};
 

@@ -1,11 +1,12 @@
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use serde::Deserialize;
 
+use crate::exchanges::{Entrance, Exchanges};
 use crate::policy::PolicyIndex;
-use crate::routing::Exchanges;
 use crate::settings::Layers;
-use crate::{Arguments, Behaviour, Definitions, Policy, QueueKind, QueueSpec, Role, Settings, roles};
+use crate::{
+    Arguments, Behaviour, Binding, Definitions, Key, Policy, QueueKind, QueueSpec, Role, Settings, roles,
+};
 
 #[derive(Debug, Clone)]
 pub struct Queue {
@@ -24,6 +25,7 @@ pub struct Queue {
     pub role: Role,
     /// Whether dead letters can arrive here, bringing their delivery count.
     pub receives_dead_letters: bool,
+    entrances: Vec<Entrance>,
 }
 
 impl Queue {
@@ -35,7 +37,7 @@ impl Queue {
     ) -> Self {
         let declared = spec.arguments.get("x-queue-type").and_then(|kind| QueueKind::deserialize(kind).ok());
         let kind = spec.kind.or(declared).or(default).unwrap_or(QueueKind::Classic);
-        let applies = |policy: &&Policy| policy.key_unknown_to(kind).is_none();
+        let applies = |policy: &&Policy| policy.key_unknown_to(kind, behaviour).is_none();
         let matching = indexes[0].matching(&spec.name, Some(kind), spec.policy.as_deref());
         let passed_over = matching.iter().copied().take_while(|policy| !applies(policy)).cloned().collect();
         let policies: Vec<_> = matching.into_iter().filter(applies).collect();
@@ -60,7 +62,13 @@ impl Queue {
             consumers: spec.consumers.unwrap_or(0),
             role: Role::Work,
             receives_dead_letters: false,
+            entrances: Vec::new(),
         }
+    }
+
+    /// Its policy and its operator policy.
+    pub fn policies_in_force(&self) -> impl Iterator<Item = &Policy> {
+        self.policies.first().into_iter().chain(&self.operator_policy)
     }
 
     /// The settings that the queue would have if `policy` were the one in force.
@@ -74,7 +82,9 @@ impl Queue {
 #[derive(Debug)]
 pub struct Topology {
     pub behaviour: Behaviour,
-    pub(crate) queues: BTreeMap<String, Queue>,
+    /// In the order of their names.
+    queues: Vec<Queue>,
+    positions: HashMap<String, usize>,
     pub(crate) exchanges: Exchanges,
     policies: Vec<Policy>,
     operator_policies: Vec<Policy>,
@@ -82,26 +92,51 @@ pub struct Topology {
 
 impl Topology {
     pub fn new(definitions: Definitions, behaviour: Behaviour) -> Self {
-        let Definitions { queues, exchanges, bindings, policies, operator_policies, default_queue_kind } =
+        let Definitions { mut queues, exchanges, bindings, policies, operator_policies, default_queue_kind } =
             definitions;
         let indexes = [PolicyIndex::new(&policies), PolicyIndex::new(&operator_policies)];
         let queue = |spec| Queue::new(spec, default_queue_kind, &indexes, &behaviour);
+        // Of two entries for one queue, the later counts.
+        queues.reverse();
+        queues.sort_by(|a, b| a.name.cmp(&b.name));
+        queues.dedup_by(|a, b| a.name == b.name);
         let mut topology = Self {
             behaviour,
-            queues: queues.into_iter().map(queue).map(|queue| (queue.name.clone(), queue)).collect(),
+            positions: queues.iter().map(|spec| spec.name.clone()).zip(0..).collect(),
+            queues: queues.into_iter().map(queue).collect(),
             exchanges: Exchanges::new(exchanges, bindings, &indexes[0]),
             policies,
             operator_policies,
         };
+        for (queue, entrance) in topology.exchanges.entrances() {
+            if let Some(position) = topology.position(queue) {
+                topology.queues[position].entrances.push(entrance);
+            }
+        }
         let found = roles::find(&topology);
-        for (queue, (role, receives_dead_letters)) in topology.queues.values_mut().zip(found) {
+        for (queue, (role, receives_dead_letters)) in topology.queues.iter_mut().zip(found) {
             (queue.role, queue.receives_dead_letters) = (role, receives_dead_letters);
         }
         topology
     }
 
     pub fn queue(&self, name: &str) -> Option<&Queue> {
-        self.queues.get(name)
+        self.queues.get(self.position(name)?)
+    }
+
+    /// Among [`Topology::queues`].
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
+    /// Each binding to `queue`, with the keys that it admits.
+    pub fn entrances<'t>(&'t self, queue: &'t Queue) -> impl Iterator<Item = (&'t Binding, Key<'t>)> {
+        queue.entrances.iter().map(|entrance| self.exchanges.admitted_by(*entrance))
+    }
+
+    /// Operator policies are not among them.
+    pub fn policies(&self) -> &[Policy] {
+        &self.policies
     }
 
     /// What a queue would run with if it were declared now, without arguments.
@@ -118,6 +153,6 @@ impl Topology {
 
     /// By name.
     pub fn queues(&self) -> impl Iterator<Item = &Queue> {
-        self.queues.values()
+        self.queues.iter()
     }
 }

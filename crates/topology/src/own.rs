@@ -22,6 +22,13 @@ pub fn own_name(kind: &str, queue: &str) -> String {
     }
 }
 
+/// Whether `name` is that of one of Lazaret's objects of this `kind`.
+pub fn is_own(kind: &str, name: &str) -> bool {
+    name.strip_prefix(OWN_PREFIX)
+        .and_then(|rest| rest.strip_prefix(kind))
+        .is_some_and(|rest| rest.starts_with('.'))
+}
+
 /// A policy of ours for one queue. A policy replaces the one below it whole, so a layer holds a copy of that
 /// one's keys. Its name says which keys it sets itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

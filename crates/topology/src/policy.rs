@@ -6,7 +6,7 @@ use std::fmt::Write;
 use fancy_regex::Regex;
 use foldhash::HashMap;
 
-use crate::{Policy, QueueKind};
+use crate::{Behaviour, Policy, QueueKind};
 
 /// A pattern that matches `name` and nothing else.
 pub fn exact_pattern(name: &str) -> String {
@@ -28,14 +28,14 @@ fn exact_name(pattern: &str) -> Option<String> {
     (exact_pattern(&name) == pattern).then_some(name)
 }
 
-const NOT_FOR_CLASSIC: &[&str] = &[
+const FOR_QUORUM_ONLY: &[&str] = &[
     "delivery-limit",
     "dead-letter-strategy",
     "max-in-memory-length",
     "max-in-memory-bytes",
     "target-group-size",
 ];
-const NOT_FOR_QUORUM: &[&str] = &[
+const FOR_CLASSIC_ONLY: &[&str] = &[
     "max-priority",
     "queue-mode",
     "ha-mode",
@@ -46,6 +46,8 @@ const NOT_FOR_QUORUM: &[&str] = &[
     "queue-master-locator",
 ];
 const FOR_STREAMS_ONLY: &[&str] = &["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
+const NOT_FOR_STREAMS: &[&str] =
+    &["expires", "message-ttl", "dead-letter-exchange", "dead-letter-routing-key", "max-length", "overflow"];
 
 pub fn is_readable_pattern(pattern: &str) -> bool {
     exact_name(pattern).is_some() || Regex::new(pattern).is_ok()
@@ -57,20 +59,23 @@ fn is_meant_for(policy: &Policy, kind: Option<QueueKind>) -> bool {
         None => ["exchanges"; 2],
         Some(QueueKind::Classic) => ["queues", "classic_queues"],
         Some(QueueKind::Quorum) => ["queues", "quorum_queues"],
-        Some(QueueKind::Stream | QueueKind::Unknown) => ["queues", "streams"],
+        Some(QueueKind::Stream) => ["queues", "streams"],
+        Some(QueueKind::Unknown) => ["queues"; 2],
     };
     policy.apply_to.as_deref().is_none_or(|to| to == "all" || scopes.contains(&to))
 }
 
 impl Policy {
     /// The broker passes over a whole policy if the queue's type lacks even one of its keys.
-    pub fn key_unknown_to(&self, kind: QueueKind) -> Option<&'static str> {
-        let unsupported = match kind {
-            QueueKind::Classic => NOT_FOR_CLASSIC,
-            QueueKind::Quorum => NOT_FOR_QUORUM,
-            QueueKind::Stream | QueueKind::Unknown => return None,
+    pub fn key_unknown_to(&self, kind: QueueKind, behaviour: &Behaviour) -> Option<&'static str> {
+        let unsupported: &[&[&str]] = match kind {
+            QueueKind::Classic if behaviour.classic_leader_locator => &[FOR_QUORUM_ONLY, FOR_STREAMS_ONLY],
+            QueueKind::Classic => &[FOR_QUORUM_ONLY, FOR_STREAMS_ONLY, &["queue-leader-locator"]],
+            QueueKind::Quorum => &[FOR_CLASSIC_ONLY, FOR_STREAMS_ONLY],
+            QueueKind::Stream => &[FOR_CLASSIC_ONLY, FOR_QUORUM_ONLY, NOT_FOR_STREAMS],
+            QueueKind::Unknown => &[],
         };
-        unsupported.iter().chain(FOR_STREAMS_ONLY).copied().find(|key| self.definition.contains_key(*key))
+        unsupported.iter().copied().flatten().copied().find(|key| self.definition.contains_key(*key))
     }
 }
 

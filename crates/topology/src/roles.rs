@@ -6,7 +6,7 @@ use std::fmt;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use crate::{OWN_PREFIX, Queue, QueueKind, Topology};
+use crate::{Queue, QueueKind, Topology, is_own};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -48,6 +48,12 @@ pub fn is_named_dead(name: &str) -> bool {
         || lower.ends_with("dlq")
 }
 
+/// The work queue that a dead-letter queue is named after, as in `orders_error` or `DLQ.orders`.
+pub fn named_after(dead: &str, is_work: impl Fn(&str) -> bool) -> Option<&str> {
+    let cuts = dead.match_indices(['.', '_', '-', ':']).flat_map(|(at, _)| [&dead[..at], &dead[at + 1..]]);
+    cuts.filter(|name| is_work(name)).max_by_key(|name| name.len())
+}
+
 fn is_named_wait(name: &str) -> bool {
     words(name).any(|word| is_one_of(word, &["wait", "retry", "delay", "delayed", "backoff"]))
 }
@@ -62,14 +68,7 @@ struct Routes<'a> {
 impl<'a> Routes<'a> {
     fn new(topology: &'a Topology) -> Self {
         let queues: Vec<_> = topology.queues().collect();
-        let position = |name: &str| queues.binary_search_by(|queue| queue.name.as_str().cmp(name)).ok();
-        let mut entrances: HashMap<&str, Vec<Option<&str>>> = HashMap::default();
-        for (binding, key) in topology.exchanges.entrances() {
-            entrances
-                .entry(&binding.destination)
-                .or_default()
-                .push(Some(key.text).filter(|_| !key.is_pattern));
-        }
+        let position = |name| topology.position(name);
         let mut routes = Self { queues: queues.clone(), route_of: Vec::new(), targets: Vec::new() };
         // Twice, since a wait queue with no key of its own passes on those that its sources gave their messages.
         let mut inherited: HashMap<usize, BTreeSet<&[u8]>> = HashMap::default();
@@ -77,15 +76,14 @@ impl<'a> Routes<'a> {
             let (mut known, mut targets) = (HashMap::default(), Vec::<BTreeSet<usize>>::new());
             let mut route = |(index, queue): (usize, &&'a Queue)| {
                 let exchange = queue.settings.dead_letter_exchange.as_deref()?;
-                let entrances = entrances.get(queue.name.as_str()).map_or(&[][..], Vec::as_slice);
+                let bound = || topology.entrances(queue).map(|(_, key)| key);
                 let (keys, any_key): (Vec<&[u8]>, _) = match &queue.settings.dead_letter_key {
                     Some(key) => (vec![key.as_bytes()], false),
-                    None if entrances.contains(&None) && !exchange.is_empty() => (Vec::new(), true),
+                    None if bound().any(|key| key.is_pattern) && !exchange.is_empty() => (Vec::new(), true),
                     None => {
-                        let own = entrances
-                            .iter()
-                            .flatten()
-                            .map(|key| key.as_bytes())
+                        let own = bound()
+                            .filter(|key| !key.is_pattern)
+                            .map(|key| key.text.as_bytes())
                             .chain([queue.name.as_bytes()]);
                         (own.chain(inherited.get(&index).into_iter().flatten().copied()).collect(), false)
                     }
@@ -156,9 +154,8 @@ impl<'a> Routes<'a> {
 pub(crate) fn find(topology: &Topology) -> Vec<(Role, bool)> {
     let routes = Routes::new(topology);
     let all = || 0..routes.queues.len();
-    let is_net = |name: &str| name.strip_prefix(OWN_PREFIX).is_some_and(|rest| rest.starts_with("net."));
     let named_dead: Vec<_> =
-        routes.queues.iter().map(|queue| is_named_dead(&queue.name) || is_net(&queue.name)).collect();
+        routes.queues.iter().map(|queue| is_named_dead(&queue.name) || is_own("net", &queue.name)).collect();
     let may_be_work: Vec<Vec<_>> = routes
         .targets
         .iter()

@@ -33,6 +33,18 @@ pub struct Settings {
     pub delays_retries: bool,
 }
 
+impl Settings {
+    /// In messages or in bytes.
+    pub fn has_length_limit(&self) -> bool {
+        self.max_length.or(self.max_bytes).is_some()
+    }
+
+    /// Whether the queue can be full, and then refuses a publish.
+    pub fn may_refuse(&self) -> bool {
+        self.has_length_limit() && self.overflow == Overflow::RejectPublish
+    }
+}
+
 pub(crate) struct Layers<'a> {
     pub(crate) arguments: &'a Arguments,
     pub(crate) policy: Option<&'a Arguments>,
@@ -41,7 +53,7 @@ pub(crate) struct Layers<'a> {
 
 impl<'a> Layers<'a> {
     fn argument(&self, key: &str) -> Option<&'a Value> {
-        self.arguments.get(&format!("x-{key}"))
+        self.arguments.iter().find_map(|(name, value)| (name.strip_prefix("x-")? == key).then_some(value))
     }
 
     /// The operator policy's value first, as it wins where values are not numbers.
@@ -93,7 +105,7 @@ impl<'a> Layers<'a> {
             .and_then(Value::as_str)
             .filter(|_| retry_delay.is_some());
         Settings {
-            consumer_timeout: self.lowest("consumer-timeout").filter(|_| quorum || behaviour.classic_timeout),
+            consumer_timeout: self.lowest("consumer-timeout").filter(|_| behaviour.times_out(kind)),
             uncounted_retry_delay: retry_delay.filter(|_| matches!(delayed, Some("all" | "returned"))),
             delays_retries: matches!(delayed, Some("all" | "returned" | "failed")),
             delivery_limit: self.delivery_limit(behaviour).filter(|_| quorum),

@@ -64,6 +64,22 @@ fn a_policy_with_a_key_that_the_queue_type_lacks_is_passed_over() {
 }
 
 #[test]
+fn the_keys_that_a_type_lacks_depend_on_the_version_and_streams_lack_some_too() {
+    let vhost = json!({
+        "queues": [{"name": "classic", "type": "classic"}, {"name": "quorum"}, {"name": "stream", "type": "stream"}],
+        "policies": [
+            {"name": "p", "pattern": "", "priority": 1.0, "definition": {"queue-leader-locator": "balanced", "dead-letter-exchange": "x"}},
+        ],
+    });
+    for (version, expected) in [("3.13", [false, true, false]), ("4.0", [true, true, false])] {
+        let topology = build(version, vhost.clone());
+        let routed: Vec<_> =
+            topology.queues().map(|queue| queue.settings.dead_letter_exchange.is_some()).collect();
+        assert_eq!(routed, expected, "{version}");
+    }
+}
+
+#[test]
 fn an_exact_pattern_matches_its_name_only() {
     for name in ["a.b", "a+(b)[c]{2}|^$", "back\\slash", "tab\there", "it's", "größe"] {
         let topology = build(

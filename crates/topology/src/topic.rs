@@ -2,8 +2,6 @@
 
 use foldhash::HashMap;
 
-use crate::Binding;
-
 pub(crate) fn is_wildcard(word: &str) -> bool {
     word == "*" || word == "#"
 }
@@ -62,14 +60,18 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) fn new(bindings: &[Binding]) -> Self {
-        fn words(binding: &Binding) -> impl Iterator<Item = &str> {
-            binding.routing_key.split('.').filter(|word| !is_wildcard(word))
+    /// Each pattern comes with a number, which stands for it.
+    pub(crate) fn new<'p>(patterns: impl Iterator<Item = (usize, &'p str)> + Clone) -> Self {
+        fn words(pattern: &str) -> impl Iterator<Item = &str> {
+            pattern.split('.').filter(|word| !is_wildcard(word))
         }
         let (mut uses, mut index) = (HashMap::<&str, usize>::default(), Self::default());
-        bindings.iter().flat_map(words).for_each(|word| *uses.entry(word).or_default() += 1);
-        for (at, binding) in bindings.iter().enumerate() {
-            match words(binding).min_by_key(|word| uses.get(word)) {
+        patterns
+            .clone()
+            .flat_map(|(_, pattern)| words(pattern))
+            .for_each(|word| *uses.entry(word).or_default() += 1);
+        for (at, pattern) in patterns {
+            match words(pattern).min_by_key(|word| uses.get(word)) {
                 Some(word) => index.by_word.entry(word.into()).or_default().push(at),
                 None => index.wordless.push(at),
             }
@@ -77,7 +79,6 @@ impl Index {
         index
     }
 
-    /// Positions among the bindings that the index was made from.
     pub(crate) fn candidates(&self, key: &[u8]) -> impl Iterator<Item = usize> {
         let filed = key.split(|byte| *byte == b'.').filter_map(|word| self.by_word.get(word));
         filed.flatten().chain(&self.wordless).copied()

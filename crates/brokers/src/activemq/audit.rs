@@ -5,15 +5,8 @@ use std::collections::BTreeMap;
 use lazaret_core::Result;
 use lazaret_core::check::activemq::{Live, LiveQueue, Prefetch, Setup, Site, parse_release};
 use lazaret_topology::Role;
-use serde_json::Value;
 
 use super::ActiveMq;
-use super::jolokia::Figures;
-
-/// The MBeans that a pattern found.
-fn beans(found: &Value) -> impl Iterator<Item = &Value> {
-    found.as_object().into_iter().flat_map(|beans| beans.values())
-}
 
 impl ActiveMq {
     pub(super) async fn read_setup(&self) -> Result<Setup> {
@@ -38,23 +31,23 @@ impl ActiveMq {
                     .insert("persistence, the store and prefetch, which only Jolokia shows".into())
             }
             Ok(jolokia) => {
-                let [store, consumers] =
-                    ["service=PersistenceAdapter", "destinationType=Queue,endpoint=Consumer"]
-                        .map(|keys| format!("{},{keys},*", jolokia.broker));
-                let (broker, store, consumers) = tokio::try_join!(
+                let (broker, stores, consumers) = tokio::try_join!(
                     jolokia.read(&jolokia.broker, &["Persistent", "BrokerId"]),
-                    jolokia.read(&store, &["Data", "Name"]),
-                    jolokia.read(&consumers, &["DestinationName", "PrefetchSize"]),
+                    jolokia.matching("service=PersistenceAdapter,*", &["Data"]),
+                    jolokia.matching(
+                        "destinationType=Queue,endpoint=Consumer,*",
+                        &["DestinationName", "PrefetchSize"]
+                    ),
                 )?;
                 live.persistent = broker["Persistent"].as_bool();
-                live.journals = beans(&store)
-                    .find_map(|store| store["Data"].as_str())
-                    .map(|ids| ids.split(',').count() as u64);
-                let mut largest: BTreeMap<&str, u64> = BTreeMap::new();
-                for consumer in beans(&consumers) {
-                    let most =
-                        largest.entry(consumer["DestinationName"].as_str().unwrap_or_default()).or_default();
-                    *most = Figures(consumer.clone()).count("PrefetchSize").unwrap_or(0).max(*most);
+                live.journals =
+                    stores.filter_map(|store| store.journal_files()).reduce(|sum, files| sum + files);
+                let mut largest: BTreeMap<String, u64> = BTreeMap::new();
+                for consumer in consumers {
+                    let most = largest
+                        .entry(consumer.0["DestinationName"].as_str().unwrap_or_default().into())
+                        .or_default();
+                    *most = consumer.count("PrefetchSize").unwrap_or(0).max(*most);
                 }
                 let work = live.queues.iter().filter(|queue| !queue.is_dead);
                 let prefetch = |queue: &LiveQueue| {

@@ -100,7 +100,7 @@ impl ActiveMq {
         let completed = count("DequeueCount").saturating_sub(count("ExpiredCount"));
         Ok(Activity {
             backlog: count("QueueSize"),
-            retrying: jolokia.scheduled().await?,
+            retrying: jolokia.scheduled().await?.unwrap_or(0),
             consumers: count("ConsumerCount"),
             completed: Some(completed),
             delivered: count("DequeueCount"),

@@ -16,10 +16,7 @@ fn text(value: &Value) -> &str {
 }
 
 fn observed(statistics: &Statistics) -> Observed {
-    let counter = |name: &str| Counter {
-        total: statistics.message_stats[name].as_u64().unwrap_or(0),
-        per_second: statistics.message_stats[format!("{name}_details")]["rate"].as_f64().unwrap_or(0.0),
-    };
+    let counter = |name| Counter { total: statistics.count(name), per_second: statistics.per_second(name) };
     Observed {
         depth: statistics.messages.unwrap_or(0),
         deliveries: counter("deliver_get"),
@@ -34,13 +31,12 @@ impl Management {
         if !self.has_statistics {
             return Ok(Vec::new());
         }
-        let paths = [["consumers", &self.vhost, ""], ["vhosts", &self.vhost, "connections"]];
+        let path = ["vhosts", &self.vhost, "connections"];
         let (consumers, connections) = tokio::try_join!(
-            self.get(&paths[0][..2], &[("columns", CONSUMER_COLUMNS)]),
-            self.get(&paths[1], &[("columns", "name,client_properties")]),
+            self.list::<Value>("consumers", &[("columns", CONSUMER_COLUMNS)]),
+            self.get(&path, &[("columns", "name,client_properties")]),
         )?;
-        let [consumers, connections] =
-            [&consumers, &connections].map(|list| list.iter().filter_map(Value::as_array).flatten());
+        let connections = connections.iter().filter_map(Value::as_array).flatten();
         let libraries: HashMap<_, _> = connections
             .map(|connection| (text(&connection["name"]), &connection["client_properties"]))
             .collect();
@@ -59,7 +55,7 @@ impl Management {
             };
             (text(&consumer["queue"]["name"]).to_owned(), found)
         };
-        Ok(consumers.map(consumer).collect())
+        Ok(consumers.iter().map(consumer).collect())
     }
 
     async fn audited_vhost(&self, unjudged: &mut Vec<String>) -> Result<Vhost> {
@@ -90,7 +86,8 @@ impl Rabbit {
         match others {
             others if all_vhosts => {
                 for vhost in others? {
-                    let other = Management { vhost, ..management.clone() };
+                    let mut other = management.clone();
+                    other.vhost = vhost;
                     match other.audited_vhost(&mut unjudged).await {
                         Ok(vhost) => vhosts.push(vhost),
                         Err(error) => hidden.push(format!("vhost {}: {error}", other.vhost)),
@@ -102,7 +99,10 @@ impl Rabbit {
         }
         if !management.has_statistics {
             unjudged.push("consumers and running loops, as the broker's statistics are turned off".into());
-        } else if !management.has_tag("monitoring") && !management.has_tag("administrator") {
+        } else if management.has_rates_off {
+            unjudged.push(format!("running loops, as {}", management.why_uncounted()));
+        }
+        if management.has_statistics && !management.may_monitor() {
             unjudged.push("other users' clients and vhosts, as this user lacks the monitoring tag".into());
         }
         Ok(Configuration::RabbitMq { version: self.version, vhosts, hidden, unjudged })

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result};
-use lazaret_topology::{OWN_PREFIX, Overflow, Queue, QueueKind, Reach, Role};
+use lazaret_topology::{Overflow, Queue, QueueKind, Reach, Role, is_own};
 use serde_json::json;
 
 use super::link::Live;
@@ -23,9 +23,7 @@ impl Rabbit {
     pub(super) async fn report_queues(&self) -> Result<Vec<QueueReport>> {
         let snapshot = self.snapshot(FRESH_FOR).await?;
         let topology = &snapshot.topology;
-        let lock_prefix = format!("{OWN_PREFIX}lock.");
-        let queues: Vec<_> =
-            topology.queues().filter(|queue| !queue.name.starts_with(&lock_prefix)).collect();
+        let queues: Vec<_> = topology.queues().filter(|queue| !is_own("lock", &queue.name)).collect();
         // A passive declare counts as use, and would keep alive a queue that is due to expire.
         let is_asked = |queue: &Queue| {
             !queue.exclusive
@@ -58,9 +56,7 @@ impl Rabbit {
                 kind: json!(queue.kind).as_str().unwrap_or_default().into(),
                 role: queue.role,
                 depth: live.map(|(ready, consumers)| ready + held(consumers)).or(statistics.messages),
-                consumers: live
-                    .map(|(_, consumers)| consumers)
-                    .or(statistics.messages.map(|_| queue.consumers)),
+                consumers: live.map(|(_, consumers)| consumers).or(statistics.consumers),
                 delivery_limit: queue.settings.delivery_limit,
                 protected: is_protected(queue),
                 safe_to_read: risk.is_none(),
@@ -97,9 +93,8 @@ impl Rabbit {
         let held = statistics.messages_unacknowledged.filter(|_| consumers > 0).unwrap_or(0);
         let (still_for, has_moved) = self.note_depth(name, ready);
         // A quorum queue without a leader is given as empty and unused.
-        let is_limited = settings.max_length.or(settings.max_bytes).is_some();
         let is_doubtful = queue.kind == QueueKind::Quorum
-            && is_limited
+            && settings.has_length_limit()
             && live.counts() == Some((0, 0))
             && ((has_moved && still_for < BYTES_LAG)
                 || self.management.statistics(name).await?.messages_ready > Some(0));
@@ -143,7 +138,7 @@ impl Rabbit {
     }
 
     pub(super) async fn measure_activity(&self, name: &str, waits: &[String]) -> Result<Option<Activity>> {
-        if !self.management.has_statistics {
+        if !self.management.counts_traffic() {
             return Ok(None);
         }
         let statistics = self.management.statistics(name).await?;
@@ -157,18 +152,15 @@ impl Rabbit {
             .collect();
         let ((ready, consumers), waiting) =
             live.split_first().map_or(((0, 0), &[][..]), |(own, waiting)| (*own, waiting));
-        let counter = |name: &str| statistics.message_stats[name].as_u64().unwrap_or(0);
         Ok(Some(Activity {
             backlog: ready
                 + statistics.messages.unwrap_or(0).saturating_sub(statistics.messages_ready.unwrap_or(0)),
             retrying: waiting.iter().map(|(ready, _)| ready).sum(),
             consumers,
-            completed: Some(counter("ack") + counter("deliver_no_ack") + counter("get_no_ack")),
-            delivered: counter("deliver_get"),
-            redelivered: counter("redeliver"),
-            redeliveries_per_second: statistics.message_stats["redeliver_details"]["rate"]
-                .as_f64()
-                .unwrap_or(0.0),
+            completed: Some(statistics.finished()),
+            delivered: statistics.count("deliver_get"),
+            redelivered: statistics.count("redeliver"),
+            redeliveries_per_second: statistics.per_second("redeliver"),
         }))
     }
 }

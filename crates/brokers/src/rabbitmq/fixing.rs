@@ -105,10 +105,9 @@ impl Tuner for Rabbit {
 
     async fn plan_undo(&self, steps: &[Step]) -> Result<Undoing> {
         self.check_rights()?;
-        let (definitions, _) = self.management.definitions().await?;
-        let mut present: BTreeMap<_, _> =
-            definitions.policies.iter().map(|policy| (&policy.name, Some(policy))).collect();
         let (mut undoing, snapshot) = (Undoing::default(), self.snapshot(Duration::ZERO).await?);
+        let mut present: BTreeMap<_, _> =
+            snapshot.topology.policies().iter().map(|policy| (&policy.name, Some(policy))).collect();
         for (queue, policy, replaces) in written(steps).rev() {
             let now = present.entry(&policy.name).or_default();
             if now.is_none() || *now == replaces {

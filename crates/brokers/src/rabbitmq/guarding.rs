@@ -7,7 +7,6 @@ use lazaret_amqp::{
 };
 use lazaret_core::{Error, ErrorKind, Result};
 use lazaret_topology::{Behaviour, Headers, Topology, Version};
-use reqwest::Method;
 
 use super::Rabbit;
 use super::link::Link;
@@ -54,11 +53,11 @@ impl Surveyor {
         rabbit.link.close().await;
         // The guard outlives upgrades of the broker.
         let columns = [("columns", "rabbitmq_version")];
-        let overview = rabbit.management.request(Method::GET, &["overview"], &columns, None).await?;
+        let overview = rabbit.management.get(&["overview"], &columns).await?;
         let version = overview.and_then(|overview| Version::parse(overview["rabbitmq_version"].as_str()?));
-        let snapshot = rabbit.management.snapshot(Behaviour::of(version.unwrap_or(rabbit.version))).await?;
+        let topology = rabbit.management.topology(Behaviour::of(version.unwrap_or(rabbit.version))).await?;
         self.known = Some(rabbit);
-        Ok(snapshot.topology)
+        Ok(topology.into())
     }
 }
 

@@ -121,6 +121,10 @@ impl Broker for Rabbit {
         let caveats = [
             (!Behaviour::knows(self.version), unknown),
             (!self.management.has_statistics, no_statistics.into()),
+            (
+                self.management.has_rates_off,
+                format!("{}, so replays cannot be verified", self.management.why_uncounted()),
+            ),
         ];
         caveats.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat)).collect()
     }

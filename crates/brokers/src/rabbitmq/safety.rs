@@ -5,17 +5,9 @@ use lazaret_core::{Error, Result};
 use lazaret_topology::{Overflow, Queue, QueueKind, Role, Settings};
 
 use super::link::Live;
-use super::management::Statistics;
 use super::protection::Protector;
 use super::{FRESH_FOR, Rabbit};
 use crate::{Purpose, ReadPlan};
-
-impl Statistics {
-    /// The limit that the queue says it runs with, if it has said.
-    pub(super) fn reported_limit(&self) -> Option<Option<u64>> {
-        (!self.delivery_limit.is_null()).then(|| self.delivery_limit.as_u64())
-    }
-}
 
 /// Ways in which the queue loses messages by itself, which a look can bring forward.
 pub(super) fn discard_warnings(settings: &Settings) -> Vec<String> {

@@ -48,6 +48,8 @@ pub struct Profile {
     pub message_ttl: Option<Millis>,
     /// Its own, if it sets one.
     pub consumer_timeout: Option<Millis>,
+    /// Its type lets a consumer hold a message for ever, whatever is set.
+    pub has_no_timeouts: bool,
 }
 
 /// Each only rises, until the broker resets it.

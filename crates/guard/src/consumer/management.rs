@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lazaret_topology::{Behaviour, Definitions, Topology, Version};
+use lazaret_topology::{Behaviour, Definitions, QueueSpec, Topology, Version};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, from_value};
 use ureq::Agent;
@@ -84,15 +84,16 @@ impl Management {
             }
         };
         let list = |kind: &str, query: &str| {
-            get(&format!("{kind}/{}{query}", utf8_percent_encode(vhost, NON_ALPHANUMERIC)))
+            let path = format!("{kind}/{}{query}", utf8_percent_encode(vhost, NON_ALPHANUMERIC));
+            let mut items: Vec<Value> = from_value(get(&path)?)?;
+            // A proxy that turns %2F into / gets the list for all vhosts.
+            items.retain(|item| item["vhost"] == vhost);
+            Ok::<Value, Trouble>(items.into())
         };
         let version =
             get("overview?columns=rabbitmq_version")?["rabbitmq_version"].as_str().and_then(Version::parse);
         let definitions = Definitions {
-            queues: from_value(list(
-                "queues",
-                "?columns=name,type,arguments,exclusive,consumers,policy,operator_policy",
-            )?)?,
+            queues: from_value(list("queues", &format!("?columns={}", QueueSpec::COLUMNS))?)?,
             exchanges: from_value(list("exchanges", "?disable_stats=true")?)?,
             bindings: from_value(list("bindings", "")?)?,
             policies: from_value(list("policies", "")?)?,

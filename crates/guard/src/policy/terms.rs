@@ -48,12 +48,11 @@ pub struct Timeout {
 impl Timeout {
     /// `asked` is the consumer's own `x-consumer-timeout`.
     pub fn of(topology: &Topology, queue: &Queue, asked: Option<Duration>) -> Self {
-        let is_quorum = queue.kind == QueueKind::Quorum;
-        let is_per_consumer = is_quorum && topology.behaviour.consumer_argument_timeout;
+        let is_per_consumer = queue.kind == QueueKind::Quorum && topology.behaviour.consumer_argument_timeout;
         let queues_own = queue.settings.consumer_timeout.map(Duration::from_millis);
         Self {
             stated: asked.filter(|_| is_per_consumer).or(queues_own),
-            is_absent: !is_quorum && !topology.behaviour.classic_timeout,
+            is_absent: !topology.behaviour.times_out(queue.kind),
             is_per_consumer,
         }
     }
@@ -118,10 +117,9 @@ pub struct Terms {
 }
 
 fn states_a_limit(queue: &Queue) -> bool {
-    let mut policies = queue.policies.first().into_iter().chain(&queue.operator_policy);
     queue.kind == QueueKind::Quorum
         && (queue.arguments.contains_key("x-delivery-limit")
-            || policies.any(|policy| policy.definition.contains_key("delivery-limit")))
+            || queue.policies_in_force().any(|policy| policy.definition.contains_key("delivery-limit")))
 }
 
 impl Terms {

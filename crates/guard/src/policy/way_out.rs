@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use lazaret_topology::{Headers, OWN_PREFIX, Overflow, Queue, QueueKind, Role, Topology};
+use lazaret_topology::{Headers, OWN_PREFIX, Queue, QueueKind, Role, Topology};
 use xxhash_rust::xxh3::xxh3_64;
 
 const HEADER_PREFIX: &str = "lazaret-guard-";
@@ -35,10 +35,6 @@ impl WayOut {
         let reached = topology.route_death(queue, &[key], headers).queues;
         let targets = || reached.iter().filter_map(|name| topology.queue(name));
         let leads_back = targets().any(|target| target.role == Role::Wait || target.name == queue.name);
-        let may_refuse = |target: &Queue| {
-            target.settings.overflow == Overflow::RejectPublish
-                && target.settings.max_length.or(target.settings.max_bytes).is_some()
-        };
         let Some(exchange) =
             settings.dead_letter_exchange.clone().filter(|_| !reached.is_empty() && !leads_back)
         else {
@@ -46,7 +42,7 @@ impl WayOut {
         };
         let route =
             Route { exchange, key: settings.dead_letter_key.as_ref().map_or(key, String::as_bytes).into() };
-        if targets().all(may_refuse) && !settings.at_least_once {
+        if targets().all(|target| target.settings.may_refuse()) && !settings.at_least_once {
             Self::Confirmed(route)
         } else {
             Self::Broker(route)

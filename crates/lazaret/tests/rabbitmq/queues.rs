@@ -1,6 +1,8 @@
 //! `queues`, and the topology model against what the broker really does.
 
-use lazaret_lab::{Broker, message};
+use std::sync::Once;
+
+use lazaret_lab::{Broker, message, relay};
 use serde_json::{Value, json};
 
 use crate::support::column;
@@ -72,14 +74,48 @@ fn a_queue_of_the_vhosts_default_type_is_judged_as_that_type() {
     assert_eq!((&shown["type"], &shown["safe_to_read"]), (&json!("quorum"), &json!(false)));
 }
 
+/// A relay to the management API, as a URL.
+fn relayed(broker: &Broker, edit: impl Fn(String) -> String + Send + Sync + 'static) -> String {
+    let port = relay::start(broker.management.trim_start_matches("http://"), move |_, piece| {
+        *piece = edit(String::from_utf8_lossy(piece).into()).into();
+        true
+    });
+    format!("http://127.0.0.1:{port}")
+}
+
 #[test]
-fn pages_through_more_queues_than_one_page_holds() {
+fn no_queue_is_missed_when_others_go_while_the_pages_are_read() {
     let vhost = Broker::from_environment().vhost();
-    (0..1100).for_each(|number| vhost.queue(&format!("q{number}"), "classic", json!({})));
-    let listing = cli_for(&vhost).ok("queues");
-    let names: std::collections::BTreeSet<_> =
-        listing["queues"].as_array().unwrap().iter().map(|queue| queue["name"].as_str()).collect();
-    assert_eq!(names.len(), 1100);
+    (0..1001).for_each(|number| vhost.queue(&format!("q{number:04}"), "classic", json!({})));
+    let (broker, name, once) = (vhost.broker.clone(), vhost.name.clone(), Once::new());
+    let management = relayed(&vhost.broker, move |text| {
+        if text.contains("page=3&") {
+            once.call_once(|| {
+                for queue in ["q0000", "q0001"] {
+                    broker.api("DELETE", &["queues", &name, queue], Value::Null);
+                }
+            });
+        }
+        text
+    });
+    let listing = cli_for(&vhost).ok(&format!("queues --management {management}"));
+    assert_eq!((listing["queues"].as_array().unwrap().len(), vhost.names("queues").len()), (1001, 999));
+}
+
+#[test]
+fn a_redirect_and_a_broker_that_counts_nothing_are_named() {
+    let vhost = Broker::from_environment().vhost();
+    let answering = |old: &'static str, new: &'static str| {
+        let management = relayed(&vhost.broker, move |text| text.replace(old, new));
+        cli_for(&vhost).run(&format!("check --management {management}"))
+    };
+    answering("200 OK\r\n", "302 Found\r\nlocation: https://sso.example/in?state=s3cret\r\n")
+        .exits(4)
+        .says("redirects to https://sso.example/in,")
+        .never_says("s3cret");
+    answering(r#""rates_mode":"basic""#, r#""rates_mode": "none""#)
+        .says("replays cannot be verified")
+        .says("Not judged: running loops");
 }
 
 #[test]

@@ -3,7 +3,6 @@
 use foldhash::HashMap;
 use lazaret_core::Result;
 use lazaret_core::watch::{BrokerReading, Consumer, Store};
-use serde_json::Value;
 
 use super::super::jolokia::{Figures, Jolokia};
 use super::{DEATHS_TOPIC, Gathered, Raw};
@@ -45,19 +44,6 @@ fn read_consumer(own: &Figures) -> Option<(&str, Consumer)> {
 }
 
 impl Jolokia {
-    /// `keys` follow the broker's own, and hold a wildcard.
-    async fn matching(
-        &self,
-        keys: &str,
-        attributes: &[&str],
-    ) -> Result<impl Iterator<Item = Figures> + use<>> {
-        let found = match self.read(&format!("{},{keys}", self.broker), attributes).await? {
-            Value::Object(found) => found,
-            _ => Default::default(),
-        };
-        Ok(found.into_values().map(Figures))
-    }
-
     pub(super) async fn has_advisories(&self) -> Result<bool> {
         let own_login = "destinationType=Topic,destinationName=ActiveMQ.Advisory.Connection*";
         Ok(self.matching(own_login, &["Name"]).await?.next().is_some())
@@ -109,13 +95,11 @@ impl Jolokia {
             ..Store::default()
         };
         for adapter in self.matching("service=PersistenceAdapter,*", &["Data", "Size"]).await? {
-            // KahaDB lists its journal files as `[1, 13, 14]`.
-            let files = adapter.0["Data"].as_str().and_then(|ids| serde_json::from_str::<Vec<u64>>(ids).ok());
-            if let Some((files, bytes)) = files.zip(adapter.count("Size")) {
-                *store.journal_files.get_or_insert(0) += files.len() as u64;
+            if let Some((files, bytes)) = adapter.journal_files().zip(adapter.count("Size")) {
+                *store.journal_files.get_or_insert(0) += files;
                 *store.bytes.get_or_insert(0) += bytes;
             }
         }
-        Ok(BrokerReading { store, scheduled: Some(self.scheduled().await?), ..BrokerReading::default() })
+        Ok(BrokerReading { store, scheduled: self.scheduled().await?, ..BrokerReading::default() })
     }
 }

@@ -12,16 +12,16 @@ use std::time::Duration;
 use advisories::DeathWatch;
 use async_trait::async_trait;
 use foldhash::HashMap;
+use lazaret_core::check::activemq::SHARED_DLQ;
 use lazaret_core::watch::{Accounting, BrokerReading, Consumer, Counters, Profile, QueueReading, Reading};
 use lazaret_core::{Error, Millis, Result, now};
-use lazaret_topology::{Role, is_named_dead};
+use lazaret_topology::{Role, is_named_dead, named_after};
 use statistics::Statistics;
 
 use super::ActiveMq;
-use crate::sensing::{Pace, named_after};
+use crate::sensing::Pace;
 use crate::{Sensor, SensorOptions};
 
-const SHARED_DLQ: &str = "ActiveMQ.DLQ";
 /// The broker sends one message to this topic, with the queue's name appended, for each dead letter.
 const DEATHS_TOPIC: &str = "ActiveMQ.Advisory.MessageDLQd.Queue.";
 const BROKER_EVERY: Duration = Duration::from_secs(4);

@@ -4,12 +4,12 @@ use foldhash::HashMap;
 use lazaret_core::Result;
 use lazaret_core::text::shorten;
 use lazaret_core::watch::{Consumer, QueueReading};
-use reqwest::Method;
+use lazaret_topology::Behaviour;
 use serde_json::Value;
 
 use super::super::management::Management;
 
-const COLUMNS: &str = "consumer_tag,prefetch_count,consumer_timeout,queue.name,queue.vhost,\
+const COLUMNS: &str = "consumer_tag,prefetch_count,consumer_timeout,arguments,queue.name,queue.vhost,\
     channel_details.name,channel_details.connection_name,channel_details.user";
 /// A connection's own name takes a request, so it is fetched only where there are redeliveries.
 const LOOKUPS_A_READING: usize = 3;
@@ -27,13 +27,16 @@ struct Listed {
 }
 
 /// `None` until its channel has reported.
-fn read(consumer: &Value) -> Option<(&str, Listed)> {
+fn read<'c>(consumer: &'c Value, behaviour: &Behaviour) -> Option<(&'c str, Listed)> {
+    // What the API gives as its timeout is only the queue's or the broker's.
+    let asked =
+        consumer["arguments"]["x-consumer-timeout"].as_i64().filter(|_| behaviour.consumer_argument_timeout);
     let channel = &consumer["channel_details"];
     let own = Consumer {
         id: format!("{} {}", channel["name"].as_str()?, consumer["consumer_tag"]),
         connection: channel["connection_name"].as_str().filter(|name| *name != "unknown")?.into(),
         prefetch: consumer["prefetch_count"].as_u64().unwrap_or(0),
-        timeout: consumer["consumer_timeout"].as_i64(),
+        timeout: asked.or(consumer["consumer_timeout"].as_i64()),
         progress: None,
     };
     Some((
@@ -44,8 +47,7 @@ fn read(consumer: &Value) -> Option<(&str, Listed)> {
 
 async fn label(management: &Management, connection: &str) -> Option<String> {
     let columns = [("columns", "client_properties.connection_name,client_properties.product")];
-    let found =
-        management.request(Method::GET, &["connections", connection], &columns, None).await.ok()??;
+    let found = management.get(&["connections", connection], &columns).await.ok()??;
     let told = &found["client_properties"];
     Some(shorten(told["connection_name"].as_str().or(told["product"].as_str())?, 80).into())
 }
@@ -54,6 +56,7 @@ impl Consumers {
     pub(super) async fn attach(
         &mut self,
         management: &Management,
+        behaviour: &Behaviour,
         queues: &mut [QueueReading],
     ) -> Result<()> {
         // Others are shown only their own consumers, which would pass for all.
@@ -61,12 +64,12 @@ impl Consumers {
             return Ok(());
         }
         let mut by_queue: HashMap<String, Vec<Listed>> = HashMap::default();
-        let keep = |page: Vec<Value>| {
-            for (queue, listed) in page.iter().filter_map(read) {
+        let keep = |consumer: Value| {
+            if let Some((queue, listed)) = read(&consumer, behaviour) {
                 by_queue.entry(queue.into()).or_default().push(listed);
             }
         };
-        management.each_page("consumers", &[("columns", COLUMNS)], keep).await?;
+        management.each("consumers", &[("columns", COLUMNS)], keep).await?;
         let (mut earlier, mut lookups) = (std::mem::take(&mut self.labels), 0);
         let counts = std::mem::take(&mut self.redelivered);
         for queue in queues {
@@ -85,7 +88,8 @@ impl Consumers {
                     Some(label) => format!("{connection} (\"{label}\", user {user})"),
                     None => format!("{connection} (user {user})"),
                 };
-                consumers.push(Consumer { connection, ..consumer });
+                let timeout = consumer.timeout.filter(|_| !queue.profile.has_no_timeouts);
+                consumers.push(Consumer { connection, timeout, ..consumer });
             }
             consumers.sort_by(|a, b| a.id.cmp(&b.id));
             queue.consumers = Some(consumers.into());

@@ -1,74 +1,21 @@
-//! Each queue's role and settings, without the statistics that make a whole snapshot large.
+//! Each queue's role and settings, as a watcher needs them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use lazaret_core::Result;
 use lazaret_core::watch::Profile;
-use lazaret_topology::{Budget, Definitions, Fate, NoHeaders, OWN_PREFIX, Queue, Role, Topology};
-use serde::de::DeserializeOwned;
+use lazaret_topology::{Budget, Fate, NoHeaders, Queue, Role, Topology, named_after};
 
-use super::super::Rabbit;
-use super::super::management::{Management, parse};
-use crate::sensing::named_after;
-
-const COLUMNS: &str = "name,vhost,type,arguments,exclusive,consumers,policy,operator_policy";
-
-pub(super) fn is_lock(queue: &str) -> bool {
-    queue.strip_prefix(OWN_PREFIX).is_some_and(|rest| rest.starts_with("lock."))
-}
-
-async fn all<T: DeserializeOwned>(
-    management: &Management,
-    kind: &str,
-    query: &[(&str, &str)],
-) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    management.each_page(kind, query, |page| items.extend(page.into_iter().map(parse))).await?;
-    items.into_iter().collect()
-}
-
-fn consumer_timeout(queue: &Queue) -> Option<i64> {
-    let policies = queue.policies.first().into_iter().chain(&queue.operator_policy);
-    let by_policy = policies.filter_map(|policy| policy.definition.get("consumer-timeout"));
-    by_policy.chain(queue.arguments.get("x-consumer-timeout")).filter_map(|timeout| timeout.as_i64()).min()
-}
-
-pub(super) async fn profiles(rabbit: &Rabbit) -> Result<HashMap<String, Arc<Profile>>> {
-    let management = &rabbit.management;
-    let definitions = Definitions {
-        exchanges: all(management, "exchanges", &[("disable_stats", "true")]).await?,
-        queues: all(management, "queues", &[("columns", COLUMNS)]).await?,
-        bindings: all(
-            management,
-            "bindings",
-            &[("columns", "vhost,source,destination,destination_type,routing_key,arguments")],
-        )
-        .await?,
-        policies: all(management, "policies", &[]).await?,
-        operator_policies: all(management, "operator-policies", &[]).await?,
-        default_queue_kind: None,
-    };
-    // Every vhost has exchanges, but a monitoring user without rights to it is shown empty lists.
-    if definitions.exchanges.is_empty() {
-        return Err(management.wrong_vhost());
-    }
-    let mut keys: HashMap<String, Vec<String>> = HashMap::default();
-    for binding in definitions.bindings.iter().filter(|binding| !binding.source.is_empty()) {
-        keys.entry(binding.destination.clone()).or_default().push(binding.routing_key.clone());
-    }
-    Ok(describe(&Topology::new(definitions, rabbit.behaviour), &keys))
-}
-
-/// `keys` are those that each queue is bound by, and so those that its dead letters carry.
-fn describe(topology: &Topology, keys: &HashMap<String, Vec<String>>) -> HashMap<String, Arc<Profile>> {
+pub(super) fn profiles(topology: &Topology) -> HashMap<String, Arc<Profile>> {
     let has_role = |name: &str, role| topology.queue(name).is_some_and(|queue| queue.role == role);
     let mut targets: HashMap<&str, BTreeSet<&str>> = HashMap::default();
     // By dead-letter queue: the highest count that a letter brings with it.
     let mut carried: HashMap<&str, u64> = HashMap::default();
     for queue in topology.queues() {
-        let own_keys = keys.get(&queue.name).into_iter().flatten().chain([&queue.name]);
+        // Its dead letters carry the keys that it is bound by.
+        let own_keys =
+            topology.entrances(queue).map(|(binding, _)| &binding.routing_key).chain([&queue.name]);
         let own_keys: Vec<_> = own_keys.map(String::as_bytes).collect();
         let reached = topology.route_death(queue, &own_keys, &NoHeaders).queues;
         for target in
@@ -106,7 +53,8 @@ fn describe(topology: &Topology, keys: &HashMap<String, Vec<String>>) -> HashMap
             nack_counts: topology.behaviour.nack_counts,
             arrival_budget: limit.filter(|_| queue.role == Role::DeadLetter && drops_at_limit).map(budget),
             message_ttl: queue.settings.message_ttl.and_then(|ttl| ttl.try_into().ok()),
-            consumer_timeout: consumer_timeout(queue),
+            consumer_timeout: queue.settings.consumer_timeout.and_then(|timeout| timeout.try_into().ok()),
+            has_no_timeouts: !topology.behaviour.times_out(queue.kind),
         }
     };
     topology.queues().map(|queue| (queue.name.clone(), profile(queue).into())).collect()

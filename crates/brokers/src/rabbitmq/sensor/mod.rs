@@ -4,6 +4,7 @@ mod consumers;
 mod layout;
 mod prometheus;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +13,11 @@ use consumers::Consumers;
 use foldhash::HashMap;
 use lazaret_core::watch::{Accounting, BrokerReading, Counters, Profile, QueueReading, Reading};
 use lazaret_core::{Result, now};
-use lazaret_topology::Version;
+use lazaret_topology::{Version, is_own};
 use prometheus::Prometheus;
-use reqwest::Method;
-use serde_json::Value;
 
 use super::Rabbit;
+use super::management::Statistics;
 use crate::sensing::Pace;
 use crate::{Sensor, SensorOptions};
 
@@ -39,7 +39,7 @@ pub(super) struct RabbitSensor {
     prometheus: Result<Prometheus, String>,
     epoch: u64,
     profiles: HashMap<String, Arc<Profile>>,
-    listed: Vec<(String, QueueReading)>,
+    listed: BTreeMap<String, QueueReading>,
     consumers: Consumers,
     broker: BrokerReading,
     search_pace: Pace,
@@ -48,36 +48,28 @@ pub(super) struct RabbitSensor {
     broker_pace: Pace,
 }
 
-fn read_queue(queue: &Value, has_statistics: bool) -> Option<(String, QueueReading)> {
-    let (depth, count) =
-        (queue["messages"].as_u64(), |name: &str| queue["message_stats"][name].as_u64().unwrap_or(0));
+fn read_queue(queue: &Statistics, counts_traffic: bool) -> QueueReading {
     let counters = Counters {
-        enqueued: Some(count("publish")),
-        delivered: Some(count("deliver_get")),
-        fetched: Some(count("get") + count("get_no_ack")),
-        redelivered: Some(count("redeliver")),
-        finished: Some(count("ack") + count("deliver_no_ack") + count("get_no_ack")),
+        enqueued: Some(queue.count("publish")),
+        delivered: Some(queue.count("deliver_get")),
+        fetched: Some(queue.count("get") + queue.count("get_no_ack")),
+        redelivered: Some(queue.count("redeliver")),
+        finished: Some(queue.finished()),
         ..Counters::default()
     };
-    let reading = QueueReading {
-        depth,
-        in_flight: queue["messages_unacknowledged"].as_u64(),
-        bytes: queue["message_bytes"].as_u64(),
-        consumer_count: queue["consumers"].as_u64(),
-        head_time: queue["head_message_timestamp"]
-            .as_i64()
-            .filter(|seconds| *seconds > 0)
-            .and_then(|seconds| seconds.checked_mul(1000)),
-        stuck: queue["messages_dlx"].as_u64(),
-        // Counters are absent until there is traffic, and a depth until the queue first reports.
-        counters: if has_statistics && (depth.is_some() || queue["message_stats"].is_object()) {
-            counters
-        } else {
-            Counters::default()
-        },
+    // Counters are absent until there is traffic, and a depth until the queue first reports.
+    let is_counted = queue.has_traffic() || (counts_traffic && queue.messages.is_some());
+    let head_seconds = queue.head_message_timestamp.as_i64().filter(|seconds| *seconds > 0);
+    QueueReading {
+        depth: queue.messages,
+        in_flight: queue.messages_unacknowledged,
+        bytes: queue.message_bytes,
+        consumer_count: queue.consumers,
+        head_time: head_seconds.and_then(|seconds| seconds.checked_mul(1000)),
+        stuck: queue.messages_dlx,
+        counters: if is_counted { counters } else { Counters::default() },
         ..QueueReading::default()
-    };
-    Some((queue["name"].as_str()?.into(), reading))
+    }
 }
 
 impl RabbitSensor {
@@ -90,7 +82,7 @@ impl RabbitSensor {
             prometheus,
             epoch: fastrand::u64(..),
             profiles: HashMap::default(),
-            listed: Vec::new(),
+            listed: BTreeMap::new(),
             consumers: Consumers::default(),
             broker: BrokerReading::default(),
             search_pace,
@@ -120,7 +112,8 @@ impl RabbitSensor {
             return Ok(None);
         };
         let counters = prometheus.queues(&self.rabbit.link.endpoint.vhost).await;
-        Ok(counters.map_err(|cause| self.switch_to(Err(cause))).ok())
+        let counters = counters.map_err(|cause| self.switch_to(Err(cause))).ok();
+        Ok(counters.filter(|counters| !(counters.is_empty() && self.rabbit.management.has_rates_off)))
     }
 
     async fn read_broker(rabbit: &Rabbit, prometheus: Option<&Prometheus>) -> Result<BrokerReading> {
@@ -133,10 +126,7 @@ impl RabbitSensor {
         if !management.may_monitor() || !management.has_statistics {
             return Ok(broker);
         }
-        let nodes = management
-            .request(Method::GET, &["nodes"], &[("columns", NODE_COLUMNS)], None)
-            .await?
-            .unwrap_or_default();
+        let nodes = management.get(&["nodes"], &[("columns", NODE_COLUMNS)]).await?.unwrap_or_default();
         for node in nodes.as_array().into_iter().flatten() {
             let room = node["disk_free"].as_u64().zip(node["disk_free_limit"].as_u64());
             let alarms = [node["mem_alarm"] == true, node["disk_free_alarm"] == true];
@@ -148,21 +138,23 @@ impl RabbitSensor {
     async fn refresh(&mut self, is_live: bool) -> Result<()> {
         let (rabbit, management) = (&self.rabbit, &self.rabbit.management);
         if self.list_pace.is_due(if is_live { GAUGES_EVERY } else { LIST_EVERY }, 2) {
-            let mut listed = Vec::with_capacity(self.listed.len());
-            let query = [("columns", COLUMNS), ("enable_queue_totals", "true")];
-            let keep = |page: Vec<Value>| {
-                listed.extend(page.iter().filter_map(|queue| read_queue(queue, management.has_statistics)))
+            let mut listed = BTreeMap::new();
+            let keep = |queue: Statistics| {
+                if !is_own("lock", &queue.name) {
+                    let reading = read_queue(&queue, management.counts_traffic());
+                    listed.insert(queue.name, reading);
+                }
             };
-            self.list_pace.time(management.each_page("queues", &query, keep)).await?;
-            listed.retain(|(name, _)| !layout::is_lock(name));
+            self.list_pace.time(management.each_statistics(&[("columns", COLUMNS)], keep)).await?;
             self.listed = listed;
         }
-        let has_news = self.listed.iter().any(|(name, _)| !self.profiles.contains_key(name));
+        let has_news = self.listed.keys().any(|name| !self.profiles.contains_key(name));
         if self
             .layout_pace
             .is_due(if has_news { GAUGES_EVERY } else { LAYOUT_EVERY }, if has_news { 10 } else { 30 })
         {
-            self.profiles = self.layout_pace.time(layout::profiles(rabbit)).await?;
+            self.profiles =
+                layout::profiles(&self.layout_pace.time(management.topology(rabbit.behaviour)).await?);
         }
         if self.broker_pace.is_due(GAUGES_EVERY, 20) {
             self.broker =
@@ -176,8 +168,9 @@ impl RabbitSensor {
         let no_prometheus = self.prometheus.as_ref().err().map(|cause| {
             format!("without the Prometheus endpoint, counters lag by seconds and destroyed messages are an estimate ({cause})")
         });
-        let no_counters = (!management.has_statistics && !is_live).then(|| {
-            "the broker's statistics are turned off, so no loop can be seen; give --prometheus".to_owned()
+        let no_counters = (!management.counts_traffic() && !is_live).then(|| {
+            let cure = if management.has_rates_off { "set it to basic" } else { "give --prometheus" };
+            format!("{}, so no loop can be seen; {cure}", management.why_uncounted())
         });
         let no_consumers = (!management.may_monitor()).then(|| {
             format!("user {} lacks the monitoring tag, so consumers cannot be named", management.http.user)
@@ -201,7 +194,7 @@ impl Sensor for RabbitSensor {
         let live_at = now();
         self.refresh(live.is_some()).await?;
         let at = if live.is_some() { live_at } else { now() };
-        let queue = |(name, listed): &(String, QueueReading)| {
+        let queue = |(name, listed): (&String, &QueueReading)| {
             let counters =
                 live.as_ref().map(|live| live.get(name).copied().unwrap_or(prometheus::NO_TRAFFIC));
             let profile = self.profiles.get(name)?.clone();
@@ -209,7 +202,7 @@ impl Sensor for RabbitSensor {
         };
         let mut queues: Vec<_> = self.listed.iter().filter_map(queue).collect();
         // After the counters, so that a consumer is known to have left by the time that its returns show.
-        self.consumers.attach(&self.rabbit.management, &mut queues).await?;
+        self.consumers.attach(&self.rabbit.management, &self.rabbit.behaviour, &mut queues).await?;
         Ok(Reading {
             at,
             accounting: Accounting::Acks,

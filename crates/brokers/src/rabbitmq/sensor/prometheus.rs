@@ -3,15 +3,16 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use lazaret_core::watch::{BrokerReading, Counters};
 use lazaret_core::{Error, Result};
 use lazaret_net::Secret;
-use reqwest::{Method, StatusCode, Url};
+use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
 use super::super::Rabbit;
-use crate::http::Http;
+use crate::http::{Http, below, split_urls};
 
 pub(super) const NO_TRAFFIC: Counters = Counters {
     enqueued: Some(0),
@@ -67,13 +68,9 @@ impl<'a> Sample<'a> {
     }
 }
 
-fn page(base: &str, path: &str) -> String {
-    format!("{}/metrics{path}", base.trim_end_matches("/metrics"))
-}
-
-async fn scrape(node: &Http, path: &str, query: &[(&str, &str)]) -> Result<String, String> {
-    match node.send(|client, base| client.get(page(base, path)).query(query)).await {
-        Ok((status, bytes)) if status.is_success() => Ok(String::from_utf8_lossy(&bytes).into()),
+async fn scrape(node: &Http, path: &str, query: &[(&str, &str)]) -> Result<Bytes, String> {
+    match node.send(|client, base| client.get(below(base, "metrics") + path).query(query)).await {
+        Ok((status, bytes)) if status.is_success() => Ok(bytes),
         Ok((status, _)) => Err(format!("{} answers {status}", node.address())),
         Err(cause) => Err(format!("{} cannot be reached: {cause}", node.address())),
     }
@@ -99,16 +96,14 @@ impl Prometheus {
         if given.is_some_and(|given| given.trim().eq_ignore_ascii_case("off")) {
             return Ok(Err("it is turned off by --prometheus".into()));
         }
-        let overview = management
-            .request(Method::GET, &["overview"], &[("columns", "node,listeners")], None)
-            .await?
-            .unwrap_or_default();
+        let overview =
+            management.get(&["overview"], &[("columns", "node,listeners")]).await?.unwrap_or_default();
         let listeners = overview["listeners"].as_array().into_iter().flatten();
         let wanted: BTreeSet<_> = listeners.filter_map(|listener| listener["node"].as_str()).collect();
         let address = management.http.address();
         let first = address.split(", ").next().and_then(|base| Url::parse(base).ok());
         let urls = match given {
-            Some(urls) => urls.replace(",http", "\nhttp").lines().map(Into::into).collect(),
+            Some(urls) => split_urls(urls),
             None => advertised(&overview, first.as_ref().and_then(Url::host_str).unwrap_or_default()),
         };
         let (mut nodes, mut names) = (Vec::new(), BTreeSet::new());
@@ -117,7 +112,8 @@ impl Prometheus {
             let nobody = (String::new(), Secret(String::new()));
             let node = Http::new(None, [url].into_iter(), nobody, &rabbit.link.endpoint.tls)
                 .map_err(|error| Error::input(error.message.replace("management", "Prometheus")))?;
-            let text = match node.send(|client, base| client.get(page(base, "/detailed"))).await {
+            let text = match node.send(|client, base| client.get(below(base, "metrics") + "/detailed")).await
+            {
                 Ok((StatusCode::UNAUTHORIZED, _)) => {
                     return Ok(Err(format!(
                         "{} refuses the login; give one in its URL with --prometheus",
@@ -158,7 +154,7 @@ impl Prometheus {
             [("family", "queue_delivery_metrics"), ("family", "queue_exchange_metrics"), ("vhost", vhost)];
         let mut queues: HashMap<String, Counters> = HashMap::default();
         for node in &self.0 {
-            for sample in Sample::all(&scrape(node, "/detailed", &query).await?) {
+            for sample in Sample::all(&String::from_utf8_lossy(&scrape(node, "/detailed", &query).await?)) {
                 let Some(name) = sample.name.strip_prefix("rabbitmq_detailed_queue_") else { continue };
                 // The filter does not apply to every family on every version.
                 let is_ours =
@@ -189,7 +185,8 @@ impl Prometheus {
     pub(super) async fn totals(&self) -> Result<BrokerReading, String> {
         let mut broker = BrokerReading::default();
         for node in &self.0 {
-            let text = scrape(node, "", &[]).await?;
+            let page = scrape(node, "", &[]).await?;
+            let text = String::from_utf8_lossy(&page);
             let named = |name: &'static str| {
                 Sample::all(&text).filter(move |sample| sample.name.strip_prefix("rabbitmq_") == Some(name))
             };

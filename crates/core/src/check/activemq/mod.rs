@@ -14,7 +14,7 @@ pub use read::read;
 use super::{Finding, Place, RULES, Report, Severity};
 use crate::redelivery::ClientPolicy;
 
-pub(super) const SHARED_DLQ: &str = "ActiveMQ.DLQ";
+pub const SHARED_DLQ: &str = "ActiveMQ.DLQ";
 /// Stands for the destinations of a redelivery policy that takes what no other does.
 pub(super) const DEFAULT_ENTRY: &str = "(default)";
 

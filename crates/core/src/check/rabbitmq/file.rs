@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
 use lazaret_topology::{Policy, QueueKind, QueueSpec};
@@ -170,7 +170,7 @@ impl Vhost {
         match list {
             "vhosts" => definitions.default_queue_kind = default_kind(&reader.parse(raw, what)?),
             "exchanges" => definitions.exchanges.push(reader.parse(raw, what)?),
-            "bindings" => definitions.bindings.push(reader.parse(raw, what)?),
+            "bindings" => Arc::make_mut(&mut definitions.bindings).push(reader.parse(raw, what)?),
             "queues" => {
                 let mut queue: QueueSpec = reader.parse(raw, what)?;
                 if queue.name.is_empty() {

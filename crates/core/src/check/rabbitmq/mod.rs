@@ -14,7 +14,7 @@ use lazaret_topology::{
 };
 pub use remedy::{Step, plan_fixes, policy_command};
 
-use super::{Finding, Placeholders, RULES, Report};
+use super::{Finding, Placeholders, RULES, Report, Rule};
 
 const NUMBER_KEYS: [&str; 5] = ["delivery-limit", "message-ttl", "expires", "max-length", "max-length-bytes"];
 
@@ -66,6 +66,10 @@ pub(super) struct Scene<'a> {
 
 impl Vhost {
     pub fn check(&self, behaviour: Behaviour) -> Report {
+        self.check_by(RULES.iter(), behaviour)
+    }
+
+    fn check_by(&self, rules: impl Iterator<Item = &'static Rule> + Clone, behaviour: Behaviour) -> Report {
         let topology = Topology::new(self.definitions.clone(), behaviour);
         let bindings = self.definitions.bindings.iter().filter(|binding| binding.source.starts_with("nsb."));
         let scene = Scene {
@@ -79,7 +83,7 @@ impl Vhost {
         };
         let mut findings = Vec::new();
         for queue in topology.queues().filter(|queue| scene.can_judge(queue)) {
-            let found = RULES.iter().filter_map(|rule| Some((rule.name, rule.rabbitmq?(&scene, queue)?)));
+            let found = rules.clone().filter_map(|rule| Some((rule.name, rule.rabbitmq?(&scene, queue)?)));
             findings.extend(found.map(|(rule, finding)| Finding {
                 rule,
                 vhost: Some(self.name.clone()),
@@ -111,12 +115,11 @@ impl<'a> Scene<'a> {
                 key.strip_prefix(prefix).is_some_and(|key| NUMBER_KEYS.contains(&key)) && !value.is_i64()
             })
         };
-        let mut policies = queue.policies.first().into_iter().chain(&queue.operator_policy);
         let doubt = match queue.kind {
             QueueKind::Stream => return false,
             QueueKind::Unknown => "queues of a type that Lazaret does not know",
             _ if is_unclear(&queue.arguments, "x-")
-                || policies.any(|policy| is_unclear(&policy.definition, "")) =>
+                || queue.policies_in_force().any(|policy| is_unclear(&policy.definition, "")) =>
             {
                 "queues with a limit or a time that is no whole number; give a placeholder's value with --set NAME=VALUE"
             }
@@ -162,8 +165,7 @@ pub(super) fn automatic_cause(scene: &Scene<'_>, queue: &Queue) -> Option<String
     let limit = settings
         .delivery_limit
         .filter(|limit| queue.role != Role::Wait && !scene.reach.is_safe(Some(*limit)));
-    let is_bounded = settings.overflow == lazaret_topology::Overflow::DropHead
-        && settings.max_length.or(settings.max_bytes).is_some();
+    let is_bounded = settings.overflow == lazaret_topology::Overflow::DropHead && settings.has_length_limit();
     let limit = limit.map(|limit| format!("delivery limit of {limit}"));
     limit
         .or_else(|| settings.message_ttl.map(|ttl| format!("TTL of {}", crate::text::span(ttl))))

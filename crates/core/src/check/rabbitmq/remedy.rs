@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Scene, Vhost};
-use crate::check::Finding;
+use crate::check::{Finding, RULES, Severity};
 use crate::text::shell_word;
 
 /// One fix can uncover another, as when a new dead-letter queue falls under a catch-all policy.
@@ -118,21 +118,21 @@ impl Scene<'_> {
     }
 }
 
-/// The steps that end the `loss` and `loop` findings that steps can end.
+/// The steps that end the `loss` and `loop` findings that steps can end. `findings` are those of the vhost as it is.
 pub fn plan_fixes(
     vhost: &Vhost,
+    mut findings: Vec<Finding>,
     behaviour: Behaviour,
     is_file: bool,
     ignored: &dyn Fn(&Finding) -> bool,
 ) -> Vec<Step> {
+    let serious_rules = RULES.iter().filter(|rule| rule.severities != [Severity::Advice]);
     let (mut vhost, mut plan) = (vhost.clone(), Vec::new());
     for _ in 0..MOST_ROUNDS {
         let is_possible = |step: &Step| is_file || !matches!(step, Step::Redeclare { .. });
         // Each policy is built on the one in force, so a queue takes one fix a round.
         let mut busy = HashSet::default();
-        let steps: Vec<_> = vhost
-            .check(behaviour)
-            .findings
+        let steps: Vec<_> = findings
             .into_iter()
             .filter(|finding| finding.is_serious() && !finding.steps.is_empty() && !ignored(finding))
             .filter(|finding| finding.steps.iter().all(is_possible) && busy.insert(finding.queue.clone()))
@@ -143,6 +143,7 @@ pub fn plan_fixes(
         }
         vhost.apply(&steps);
         plan.extend(steps);
+        findings = vhost.check_by(serious_rules.clone(), behaviour).findings;
     }
     plan
 }

@@ -1,4 +1,4 @@
-use lazaret_topology::{Queue, QueueKind};
+use lazaret_topology::Queue;
 
 use super::{BLANK, Rule};
 use crate::check::rabbitmq::Scene;
@@ -19,7 +19,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
-    let has_none = queue.kind == QueueKind::Classic && !scene.behaviour.classic_timeout;
+    let has_none = !scene.behaviour.times_out(queue.kind);
     let by_consumer = scene.consumers(queue).any(|consumer| consumer.sets_timeout);
     let by_policy =
         queue.policies.first().filter(|policy| policy.definition.contains_key("consumer-timeout"));

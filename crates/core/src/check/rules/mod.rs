@@ -101,7 +101,7 @@ impl Rule {
         }
     }
 
-    pub fn severity_words(&self) -> String {
+    fn severity_words(&self) -> String {
         self.severities.iter().map(Severity::to_string).collect::<Vec<_>>().join(" or ")
     }
 

@@ -17,8 +17,8 @@ it, even a look in the management UI. It refuses a policy with -1, and so a defi
 };
 
 fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
-    let by_policy = queue.policies.first().into_iter().chain(&queue.operator_policy);
-    let mut limits = by_policy
+    let mut limits = queue
+        .policies_in_force()
         .map(|policy| policy.definition.get("delivery-limit"))
         .chain([queue.arguments.get("x-delivery-limit")]);
     let limit = limits.find_map(|limit| limit?.as_i64().filter(|limit| *limit < 0))?;

@@ -24,7 +24,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         .iter()
         .find(|policy| !has_route && policy.definition.contains_key("dead-letter-exchange"))
     {
-        let key = policy.key_unknown_to(queue.kind)?;
+        let key = policy.key_unknown_to(queue.kind, &scene.behaviour)?;
         let message = format!(
             "Policy {} matches it, but is passed over whole, as this type of queue has no {key}. So it has no dead-letter exchange",
             policy.name

@@ -16,7 +16,6 @@ use super::session::{Session, stop_on_signal};
 use super::terminal::{JsonLines, Progress, say, table, tell, warn};
 use crate::context::Context;
 use crate::ops::check::{self, Audit, Request, fix, sarif};
-use crate::ops::document::merged;
 use crate::ops::probe;
 
 #[derive(Args)]
@@ -72,7 +71,7 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
         follows_imports: super::remote::caller().is_none(),
         accepted: session.config.accepted.clone(),
     };
-    let mut fixed = json!({});
+    let mut fixed = None;
     let audit = match &args.file {
         // A pipeline's verdict must not hang on what happens to be in its user's own vault.
         Some(file) => check::check_file(file, &request, session.named_context()?.as_ref())?,
@@ -96,7 +95,7 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
                     };
                     let mut after = check::check_live(&*broker, &request, None).await?;
                     after.is_partial |= report.error.is_some() || !report.unconfirmed.is_empty();
-                    fixed = if report.changes > 0 { json!(report) } else { fixed };
+                    fixed = (report.changes > 0).then_some(report);
                     after
                 }
             }
@@ -110,7 +109,7 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
         }
         _ => session
             .terminal
-            .answer_with(|| merged(audit.to_json(), fixed), || print::lines(&audit).iter().for_each(say)),
+            .answer_with(|| audit.answer(fixed.as_ref()), || print::lines(&audit).iter().for_each(say)),
     }
     Ok(Status::done_if(audit.passes()))
 }
@@ -129,7 +128,7 @@ async fn mend(session: &Session, broker: &dyn Broker, audit: &Audit) -> Result<O
     if !session.terminal.dry_run {
         tuner.check_rights()?;
     }
-    if !session.terminal.approve(&plan, audit.to_json())? {
+    if !session.terminal.approve(&plan, json!(audit.answer(None)))? {
         return Ok(None);
     }
     let report = fix::apply(&session.new_or_old_context()?, broker, steps, &Progress::new()).await?;

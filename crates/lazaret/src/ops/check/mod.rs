@@ -1,5 +1,6 @@
 //! Audits a live broker or a file of settings.
 
+mod diff;
 mod file;
 pub mod fix;
 mod route;
@@ -8,16 +9,17 @@ pub mod sarif;
 use std::collections::BTreeSet;
 
 pub use file::check_file;
+use foldhash::HashSet;
 use lazaret_brokers::{Broker, Configuration};
 use lazaret_core::check::activemq::{Client, Setup, Site, parse_release};
 use lazaret_core::check::rabbitmq::{Step, Vhost, plan_fixes};
-use lazaret_core::check::{Acceptance, Finding, Placeholders, Report};
+use lazaret_core::check::{Acceptance, Accepted, Finding, Placeholders, Report};
 use lazaret_core::redelivery::ClientPolicy;
 use lazaret_core::text::counted;
 use lazaret_core::{Error, Result, Source, jms};
 use lazaret_topology::{Behaviour, Version};
 use lazaret_vault::Vault;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::context::Context;
 
@@ -53,17 +55,37 @@ pub struct Audit {
     pub route: Option<route::Route>,
 }
 
+/// An audit as programs get it.
+#[derive(Serialize)]
+pub struct Answer<'a> {
+    checked: &'a str,
+    findings: &'a [Finding],
+    accepted: &'a [Accepted],
+    ended_by_upgrade: &'a [Finding],
+    not_judged: Vec<String>,
+    patch: Option<&'a str>,
+    route: Option<&'a route::Route>,
+    #[serde(flatten)]
+    fixed: Option<&'a fix::Report>,
+}
+
 impl Audit {
     pub fn passes(&self) -> bool {
         !self.is_partial && !self.report.findings.iter().any(Finding::is_serious)
     }
 
-    pub fn to_json(&self) -> Value {
-        let Report { findings, accepted, ended, .. } = &self.report;
-        json!({
-            "checked": self.subject, "findings": findings, "accepted": accepted, "ended_by_upgrade": ended,
-            "not_judged": self.report.unjudged(), "patch": self.patch, "route": self.route,
-        })
+    /// `fixed` is the job that came before it.
+    pub fn answer<'a>(&'a self, fixed: Option<&'a fix::Report>) -> Answer<'a> {
+        Answer {
+            checked: &self.subject,
+            findings: &self.report.findings,
+            accepted: &self.report.accepted,
+            ended_by_upgrade: &self.report.ended,
+            not_judged: self.report.unjudged(),
+            patch: self.patch.as_deref(),
+            route: self.route.as_ref(),
+            fixed,
+        }
     }
 }
 
@@ -104,17 +126,21 @@ fn judge_rabbitmq(
     let mut audit = Audit::default();
     for vhost in vhosts {
         let report = vhost.check(behaviour);
+        let serious = || report.findings.iter().filter(|finding| finding.is_serious()).cloned().collect();
+        let to_fix = request.wants_fixes.then(serious);
         let report = match before {
             Some(before) => report.since(vhost.check(Behaviour::of(before))),
             None => report,
         };
-        if request.wants_fixes {
-            let shown: BTreeSet<_> = report.findings.iter().map(|finding| &finding.queue).collect();
+        if let Some(to_fix) = to_fix {
+            let shown: HashSet<_> = report.findings.iter().map(|finding| &finding.queue).collect();
             let is_ignored = |finding: &Finding| {
                 (before.is_some() && !shown.contains(&finding.queue))
                     || request.accepted.iter().any(|accepted| accepted.covers(finding))
             };
-            audit.plans.push((vhost.name.clone(), plan_fixes(vhost, behaviour, is_file, &is_ignored)));
+            audit
+                .plans
+                .push((vhost.name.clone(), plan_fixes(vhost, to_fix, behaviour, is_file, &is_ignored)));
         }
         audit.report.absorb(report);
     }

@@ -1,10 +1,11 @@
 //! The way that one queue's dead letters take.
 
+use foldhash::HashSet;
 use lazaret_brokers::Configuration;
-use lazaret_core::check::activemq::Live;
+use lazaret_core::check::activemq::{Live, SHARED_DLQ};
 use lazaret_core::text::span;
 use lazaret_core::{Error, Result};
-use lazaret_topology::{Behaviour, Flows, Queue, Role, Topology};
+use lazaret_topology::{Behaviour, Flows, Queue, Role, Topology, named_after};
 use serde::Serialize;
 
 const MOST_STOPS: usize = 12;
@@ -126,10 +127,11 @@ impl Route {
         if start.is_dead {
             return Some(Self { stops: vec![stop(name, Role::DeadLetter, 0, "queue")], ..Self::default() });
         }
-        let is_own =
-            |dead: &str| dead.ends_with(&format!(".{name}")) || dead.starts_with(&format!("{name}."));
+        let work: HashSet<_> =
+            live.queues.iter().filter(|queue| !queue.is_dead).map(|queue| &*queue.name).collect();
+        let is_own = |dead: &str| named_after(dead, |name| work.contains(name)) == Some(name);
         let own = live.queues.iter().find(|queue| queue.is_dead && is_own(&queue.name));
-        let target = own.map_or("ActiveMQ.DLQ", |queue| &queue.name);
+        let target = own.map_or(SHARED_DLQ, |queue| &queue.name);
         Some(Self {
             stops: vec![
                 stop(name, Role::Work, 0, "queue"),
