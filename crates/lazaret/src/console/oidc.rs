@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use lazaret_brokers::{http_client, root_cause};
 use lazaret_net::TlsFiles;
 use reqwest::{Client, RequestBuilder, Url, header};
 use serde::Deserialize;
@@ -47,7 +48,7 @@ async fn fetch<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Proble
     let failed = |cause: reqwest::Error| {
         Problem::unavailable(format!(
             "the identity provider gave no usable answer: {}; check console.oidc",
-            cause.without_url()
+            root_cause(&cause.without_url())
         ))
     };
     let response = request.send().await.map_err(failed)?;
@@ -71,13 +72,8 @@ fn derive(secret: &str, purpose: &str) -> String {
 impl<'a> Provider<'a> {
     /// `console` is the console's own URL.
     pub(super) async fn discover(settings: &'a Oidc, console: &str) -> Result<Self, Problem> {
-        let tls = TlsFiles { ca: settings.cacertfile.clone(), ..TlsFiles::default() }
-            .client_config(true)
-            .map_err(Problem::unavailable)?;
-        let client = Client::builder()
-            .tls_backend_preconfigured(tls)
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(Duration::from_secs(15));
+        let tls = TlsFiles { ca: settings.cacertfile.clone(), ..TlsFiles::default() };
+        let client = http_client(&tls, true).map_err(Problem::unavailable)?.timeout(Duration::from_secs(15));
         let (client, issuer) =
             (client.build().map_err(Problem::unavailable)?, settings.issuer.trim_end_matches('/'));
         let found: Discovery =

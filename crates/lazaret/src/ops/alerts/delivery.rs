@@ -147,6 +147,7 @@ impl Courier {
             self.send(&batch.iter().map(|(_, report)| report.clone()).collect::<Vec<_>>()).await?;
             self.note_delivered(batch.iter().map(|(id, report)| (*id, !report.is_firing())).collect())
                 .await?;
+            stop.pause(self.receiver.spacing()).await;
         }
         if self.receiver.format == Format::Alertmanager
             && self.refreshed.is_none_or(|at| at.elapsed() >= REFRESH_EVERY)

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use lazaret_brokers::{http_client, root_cause};
 use lazaret_core::text::{printable, shorten};
 use lazaret_core::watch::MINUTE;
-use lazaret_core::{Error, Result, now};
+use lazaret_core::{Error, Millis, Result, now};
 use lazaret_net::TlsFiles;
 use reqwest::header::{AUTHORIZATION, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -18,6 +19,10 @@ use crate::time::rfc3339;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Alertmanager takes an alert for resolved at its `endsAt`, so that is kept this far ahead.
 const ALERTMANAGER_LEASE: i64 = 10 * MINUTE;
+/// Slack cuts a message off at 40,000 characters, and takes one a second.
+const SLACK_LINES: usize = 20;
+const SLACK_LINE: usize = 1900;
+const SLACK_SPACING: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -59,8 +64,25 @@ pub struct Failure {
 
 fn slack_line(report: &AlertReport) -> String {
     // These three are all that Slack reads as links and mentions once `mrkdwn` is off.
-    let line = printable(&shorten(&report.in_words(), 1500)).into_owned();
-    line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    let line = printable(&report.in_words()).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    shorten(&line, SLACK_LINE).into()
+}
+
+/// `Retry-After` holds seconds or a date.
+fn retry_after(header: &str, now: Millis) -> Option<Duration> {
+    let until_date = || {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok()?;
+        Some(Duration::from_millis((date.as_millisecond() - now).try_into().ok()?))
+    };
+    header.trim().parse().ok().map(Duration::from_secs).or_else(until_date)
+}
+
+/// Slack names the cause in one word, such as `channel_is_archived`. Longer answers may quote the secret URL.
+async fn slack_cause(mut response: Response) -> Option<String> {
+    let word = response.chunk().await.ok()??;
+    let is_word =
+        (1..=60).contains(&word.len()) && word.iter().all(|byte| byte.is_ascii_lowercase() || *byte == b'_');
+    is_word.then(|| format!(" ({})", String::from_utf8_lossy(&word)))
 }
 
 fn alertmanager_alert(report: &AlertReport) -> Value {
@@ -106,12 +128,8 @@ impl Receiver {
 
     pub fn client(&self) -> Result<Client> {
         let bad = |cause: String| Error::input(format!("receiver {}: {cause}", self.name));
-        let mut tls = TlsFiles::default();
-        self.cacertfile.iter().for_each(|path| _ = tls.set("cacertfile", path.display().to_string()));
-        let tls = tls.client_config(self.url.scheme() == "https").map_err(|cause| bad(cause.to_string()))?;
-        // A redirect would turn the POST into a GET, and its answer would pass for a delivery.
-        let client =
-            Client::builder().tls_backend_preconfigured(tls).redirect(reqwest::redirect::Policy::none());
+        let tls = TlsFiles { ca: self.cacertfile.clone(), ..TlsFiles::default() };
+        let client = http_client(&tls, self.url.scheme() == "https").map_err(|error| bad(error.message))?;
         client.timeout(PATIENCE).build().map_err(|cause| bad(cause.to_string()))
     }
 
@@ -119,9 +137,14 @@ impl Receiver {
     pub fn batch(&self) -> usize {
         match self.format {
             Format::Webhook => 1,
-            Format::Slack => 20,
+            Format::Slack => SLACK_LINES,
             Format::Alertmanager => 500,
         }
+    }
+
+    /// How long to wait after each request.
+    pub fn spacing(&self) -> Duration {
+        if self.format == Format::Slack { SLACK_SPACING } else { Duration::ZERO }
     }
 
     fn body(&self, reports: &[AlertReport]) -> Value {
@@ -141,28 +164,55 @@ impl Receiver {
         let request = self.token.iter().fold(request, |request, token| request.header(AUTHORIZATION, token));
         let host = self.url.host_str().unwrap_or_default();
         let response = request.send().await.map_err(|cause| {
-            let cause = cause.without_url();
-            let root =
-                std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source()).last();
-            let cause =
-                format!("{host} cannot be reached ({})", root.map(ToString::to_string).unwrap_or_default());
+            let cause = format!("{host} cannot be reached ({})", root_cause(&cause.without_url()));
             Failure { cause, is_final: false, retry_after: None }
         })?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
         }
-        let seconds =
-            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        let retry_after =
+            response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?, now()));
+        let named = if self.format == Format::Slack { slack_cause(response).await } else { None };
         Err(Failure {
-            cause: format!("{host} answered {status}"),
+            cause: format!("{host} answered {status}{}", named.unwrap_or_default()),
             is_final: [
                 StatusCode::BAD_REQUEST,
                 StatusCode::PAYLOAD_TOO_LARGE,
                 StatusCode::UNPROCESSABLE_ENTITY,
             ]
             .contains(&status),
-            retry_after: seconds.map(Duration::from_secs),
+            retry_after,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lazaret_core::watch::{Alert, Finding, Key, Kind};
+
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let asked = ["30", "Thu, 01 Jan 1970 00:01:30 GMT", "Thu, 01 Jan 1970 00:00:30 GMT", "soon"];
+        let half_a_minute = Some(Duration::from_secs(30));
+        assert_eq!(
+            asked.map(|header| retry_after(header, MINUTE)),
+            [half_a_minute, half_a_minute, None, None]
+        );
+    }
+
+    #[test]
+    fn a_full_slack_message_fits_however_much_is_escaped() {
+        let finding = Finding {
+            key: Key::broker(Kind::Stalled),
+            since: 0,
+            summary: "&\x1b".repeat(5000),
+            next: String::new(),
+        };
+        let report =
+            AlertReport::new(&Default::default(), &Alert { finding, fired_at: 0, resolved_at: None }, &[]);
+        assert!((slack_line(&report).chars().count() + 1) * SLACK_LINES <= 40_000);
     }
 }
