@@ -5,7 +5,7 @@ use super::{Cause, ClassFacts, Clue, Evidence};
 use crate::Millis;
 use crate::redelivery::{plugin_limits, stacked_attempts};
 use crate::text::{counted, thousands};
-use crate::watch::{Accounting, MINUTE, SECOND, roughly};
+use crate::watch::{MINUTE, SECOND, roughly};
 
 /// Retries that are over sooner than this do not outlast a restart or a failover.
 const SHORT_BUDGET: Millis = 30 * SECOND;
@@ -165,55 +165,6 @@ impl Evidence {
         reasons
     }
 
-    pub(super) fn steps(&self, cause: Cause, class: Option<&str>) -> Vec<String> {
-        let selection = class.map_or_else(|| "ID".into(), str::to_owned);
-        let replay = format!("lazaret replay --class {selection}");
-        let on_activemq = self.accounting == Accounting::Dequeues;
-        let guard = "lazaret guard --listen 127.0.0.1:5673";
-        match cause {
-            Cause::SchemaMismatch => vec![
-                "Roll the producer back, or deploy a consumer that reads the new format.".into(),
-                format!("Then `{replay}`; `lazaret edit` can repair the bodies first."),
-            ],
-            Cause::MessageShapeBug => vec![
-                format!("See them with `lazaret list --class {selection}`, and mend the handler or the producer."),
-                format!("Then `{replay}`."),
-            ],
-            Cause::DownstreamFailure => vec![
-                "Restore what the handler depends on. The messages need no repair.".into(),
-                format!("Then `{replay} --rate 100`, so as not to swamp it."),
-            ],
-            Cause::RetryBudgetTooSmall if on_activemq => vec![
-                "Raise jms.redeliveryPolicy.maximumRedeliveries, and turn on useExponentialBackOff.".into(),
-                format!("`{replay}` can run now."),
-            ],
-            Cause::RetryBudgetTooSmall => vec![
-                format!("Retry for longer and with a delay: through a wait queue, or with `{guard} --backoff 1s`."),
-                format!("`{replay}` can run now."),
-            ],
-            Cause::Expiry => vec![
-                "Start or add consumers, or lengthen the time to live.".into(),
-                "Replay only what is still wanted: these messages were meant to go stale.".into(),
-            ],
-            Cause::StackedRedelivery => vec![
-                "Keep one layer: set jms.redeliveryPolicy.maximumRedeliveries=0, or remove the broker's plugin.".into(),
-                "See `lazaret explain stacked-redelivery`.".into(),
-            ],
-            Cause::UncountedNackLoop => vec![
-                format!("Point the consumer at `{guard}`, which bounds the retries with no change to its code."),
-                "Or have it reject without requeue; see `lazaret explain uncounted-returns`.".into(),
-            ],
-            Cause::ConsumerTimeoutLoop => vec![
-                "Raise the consumer timeout above the time for a whole prefetch, or lower the prefetch.".into(),
-                "Check for duplicates: work that ends after the timeout is done again.".into(),
-            ],
-            Cause::ConsumerCrashLoop => vec![
-                "Look at why the consumer's process ends, such as for lack of memory.".into(),
-                "Run it with a prefetch of 1 meanwhile, so that only the message that kills it is dead-lettered.".into(),
-            ],
-        }
-    }
-
     pub(super) fn clues_from_letters(&self) -> Vec<Clue> {
         let all: u64 = self.classes.iter().map(|class| class.letters).sum();
         let mut clues = Vec::new();
@@ -250,10 +201,5 @@ impl Evidence {
             clues.push(self.clue(Cause::SchemaMismatch, strength, vec![evidence]));
         }
         clues
-    }
-
-    pub(super) fn clue(&self, cause: Cause, strength: f64, evidence: Vec<String>) -> Clue {
-        let largest = self.classes.first().map(|class| class.id.as_str());
-        Clue { cause, strength, evidence, next: self.steps(cause, largest), class: None }
     }
 }

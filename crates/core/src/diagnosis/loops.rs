@@ -113,7 +113,7 @@ impl Evidence {
             // The returns are counted, and each loop ends by itself.
             Some(limit)
                 if self.profile.nack_counts
-                    || laps.redelivered <= 2 * limit * self.dead_arrivals.unwrap_or(0) =>
+                    || laps.redelivered <= limit.saturating_mul(2 * self.dead_arrivals.unwrap_or(0)) =>
             {
                 return Vec::new();
             }

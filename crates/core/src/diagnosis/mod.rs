@@ -5,6 +5,7 @@ mod letters;
 mod loops;
 mod onset;
 mod selector;
+mod steps;
 mod symptoms;
 
 use std::sync::Arc;

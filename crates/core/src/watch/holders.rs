@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::Consumer;
 use super::habits::Patience;
 use crate::Millis;
+use crate::text::some_of;
 
 const MOST_NAMED: usize = 3;
 
@@ -115,18 +116,17 @@ impl Holders {
         3 * self.latest.len() as u64
     }
 
-    pub(super) fn in_words(&self) -> String {
+    /// `may_lag` says that a consumer may be too new for the broker's list.
+    pub(super) fn in_words(&self, may_lag: bool) -> String {
         let mut names: Vec<_> = self.latest.iter().map(|consumer| consumer.connection.as_str()).collect();
         names.sort_unstable();
         names.dedup();
         match (names.len(), &self.present) {
             (0, None) => "its consumers cannot be listed".into(),
+            (0, Some(_)) if may_lag => "the broker lists no consumer yet".into(),
             (0, Some(_)) => "no consumer stays long enough to be listed".into(),
             (1, _) => format!("connection {}", names[0]),
-            (..=MOST_NAMED, _) => format!("connections {}", names.join(", ")),
-            (all, _) => {
-                format!("connections {} and {} more", names[..MOST_NAMED].join(", "), all - MOST_NAMED)
-            }
+            _ => format!("connections {}", some_of(names, MOST_NAMED)),
         }
     }
 }

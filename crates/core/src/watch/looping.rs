@@ -123,8 +123,36 @@ impl Tracker {
             "{about}{} redeliveries a second against {} completed{usual}; {}",
             figure(window.rate(window.counts.redelivered)),
             figure(window.rate(window.counts.completed)),
-            self.holders.in_words()
+            self.holders.in_words(self.accounting == Accounting::Acks && now - since <= LAG)
         );
         Some(Finding::on(Kind::RedeliveryLoop, &self.latest.profile.name, since, summary))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::watch::{Counters, HOUR, QueueReading, Reading};
+
+    #[test]
+    fn an_empty_list_of_consumers_is_no_sign_of_crashes_while_it_can_lag() {
+        let mut tracker = Tracker::default();
+        let mut judge = |second: u64| {
+            let counters =
+                Counters { redelivered: Some(second * 1000), finished: Some(0), ..Counters::default() };
+            let queue = QueueReading {
+                depth: Some(1),
+                consumers: Some([].into()),
+                counters,
+                ..QueueReading::default()
+            };
+            let reading =
+                Reading { at: HOUR + second as Millis * SECOND, is_live: true, ..Reading::default() };
+            tracker.update(&reading, &queue, None);
+            tracker.judge_loop()
+        };
+        let found: Vec<_> = (0..30).filter_map(&mut judge).map(|finding| finding.summary).collect();
+        assert!(found[0].ends_with("lists no consumer yet"), "{found:?}");
+        assert!(found[found.len() - 1].ends_with("no consumer stays long enough to be listed"), "{found:?}");
     }
 }

@@ -30,7 +30,7 @@ impl Tracker {
             counted(held.unwrap_or(0), "message"),
             roughly(held_for),
             holder.map_or_else(
-                || self.holders.in_words(),
+                || self.holders.in_words(false),
                 |holder| format!("connection {}", holder.connection)
             )
         );
