@@ -15,7 +15,8 @@ use crate::context::Context;
 use crate::ops::capture;
 use crate::ops::check::fix;
 use crate::ops::document::merged;
-use crate::ops::replay::{self, Kind, Saved};
+use crate::ops::jobs::Work;
+use crate::ops::replay::{self, Saved};
 use crate::time::{local, rfc3339};
 
 const USUALLY_LISTED: u32 = 100;
@@ -51,13 +52,11 @@ enum Action {
     Undo { job: JobId },
 }
 
-fn sending_kind(job: &Job) -> Option<Kind> {
-    Kind::deserialize(json!(job.kind)).ok()
-}
-
 fn to_json(job: &Job) -> Value {
-    let sent = sending_kind(job)
-        .map_or(json!({}), |kind| json!({ kind.participle(): job.report["sent"].as_u64().unwrap_or(0) }));
+    let sent = match Work::of(&job.kind) {
+        Work::Sending(kind) => json!({ kind.participle(): job.report["sent"].as_u64().unwrap_or(0) }),
+        Work::Capture | Work::Fix => json!({}),
+    };
     let own = json!({
         "id": job.id, "job": job.id, "kind": job.kind, "state": job.state, "title": job.title, "actor": job.actor,
         "started_at": rfc3339(job.started_at), "ended_at": job.ended_at.map(rfc3339),
@@ -67,18 +66,18 @@ fn to_json(job: &Job) -> Value {
 }
 
 fn outcome(job: &Job) -> Vec<String> {
-    match sending_kind(job) {
-        Some(kind) => {
+    match Work::of(&job.kind) {
+        Work::Sending(kind) => {
             let report = replay::Report::deserialize(&job.report).unwrap_or_default();
             super::replay::report_lines(
                 &replay::Report { job: Some(job.id), state: Some(job.state), ..report },
                 kind,
             )
         }
-        None if job.kind == fix::KIND => {
+        Work::Fix => {
             vec![format!("{}.", fix::Report::deserialize(&job.report).unwrap_or_default().outcome())]
         }
-        None => vec![format!(
+        Work::Capture => vec![format!(
             "{} captured.",
             lazaret_core::text::counted(job.report["captured"].as_u64().unwrap_or(0), "letter")
         )],
@@ -162,28 +161,16 @@ async fn ask(session: &Session, context: &Context, id: JobId, request: Request) 
 async fn resume(session: &Session, context: &Context, id: JobId) -> Result<Status> {
     let (job, plan) = (unfinished(context, id)?, context.vault().job_plan(id)?);
     let damaged = |cause| Error::unavailable(format!("the plan of job {id} cannot be read: {cause}"));
-    match sending_kind(&job) {
-        _ if job.state == JobState::Running => Err(lazaret_vault::Error::JobTaken(id).into()),
-        None if job.kind == fix::KIND => {
-            Err(Error::refused("run `lazaret check --fix` again, which does what is left"))
-        }
-        Some(Kind::Copy) => Err(Error::refused(
-            "a copy leaves no trace on its letters, so it cannot be resumed; start it again",
-        )),
-        Some(_) => {
-            let broker = session.broker().await?;
-            let plan = Saved::deserialize(plan).map_err(damaged)?.remainder(context, &*broker).await?;
-            super::replay::carry_out(session, context, &broker, plan, Some(id)).await
-        }
-        None => {
-            super::capture::carry_out(
-                session,
-                context,
-                &session.broker().await?,
-                capture::Spec::deserialize(plan).map_err(damaged)?,
-                Some(id),
-            )
-            .await
-        }
+    if job.state == JobState::Running {
+        return Err(lazaret_vault::Error::JobTaken(id).into());
     }
+    let work = Work::of(&job.kind);
+    work.check_resumable()?;
+    let broker = session.broker().await?;
+    if work == Work::Capture {
+        let spec = capture::Spec::deserialize(plan).map_err(damaged)?;
+        return super::capture::carry_out(session, context, &broker, spec, Some(id)).await;
+    }
+    let plan = Saved::deserialize(plan).map_err(damaged)?.remainder(context, &*broker).await?;
+    super::replay::carry_out(session, context, &broker, plan, Some(id)).await
 }

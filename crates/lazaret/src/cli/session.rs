@@ -58,17 +58,22 @@ impl Session {
 
     /// For commands that read letters. A path that leads nowhere is more likely a slip than an empty vault.
     pub(super) fn context(&self) -> Result<Context> {
-        self.open(if self.global.vault.is_some() { Vault::open } else { Vault::open_or_create })
+        match &self.global.vault {
+            Some(path) => Ok(self.context_on(Vault::open(path)?)),
+            None => self.new_or_old_context(),
+        }
     }
 
     pub(super) fn new_or_old_context(&self) -> Result<Context> {
-        self.open(Vault::open_or_create)
+        Ok(self.context_on(Vault::open_or_create(&self.vault_path()?)?))
     }
 
     /// For commands that can do without a vault.
     pub(super) fn existing_context(&self) -> Result<Option<Context>> {
-        let exists = |place: PathBuf| !matches!(Vault::open(&place), Err(lazaret_vault::Error::Missing(_)));
-        self.vault_path().is_ok_and(exists).then(|| self.context()).transpose()
+        match self.vault_path().map(|path| Vault::open(&path)) {
+            Err(_) | Ok(Err(lazaret_vault::Error::Missing(_))) => Ok(None),
+            Ok(vault) => Ok(Some(self.context_on(vault?))),
+        }
     }
 
     /// Only a vault that the user has named.
@@ -76,21 +81,16 @@ impl Session {
         if self.global.vault.is_some() { self.existing_context() } else { Ok(None) }
     }
 
-    fn open(&self, open: fn(&Path) -> lazaret_vault::Result<Vault>) -> Result<Context> {
+    fn context_on(&self, vault: Vault) -> Context {
         if let Some(caller) = remote::caller() {
-            let vault = open(&caller.vault)?;
-            return Ok(Context::new(
-                self.config.clone(),
-                caller.actor.clone(),
-                if caller.only_reads { vault.patient() } else { vault },
-            ));
+            let vault = if caller.only_reads { vault.patient() } else { vault };
+            return Context::new(self.config.clone(), caller.actor.clone(), vault);
         }
         let [user, host] =
             [whoami::username(), whoami::hostname()].map(|name| name.unwrap_or_else(|_| "unknown".into()));
-        let vault = open(&self.vault_path()?)?;
         vault.caveat().inspect(|caveat| warn(caveat));
         let behind_sudo = std::env::var("SUDO_USER").map(|real| format!("{real} as ")).unwrap_or_default();
-        Ok(Context::new(self.config.clone(), format!("{behind_sudo}{user}@{host}").into(), vault))
+        Context::new(self.config.clone(), format!("{behind_sudo}{user}@{host}").into(), vault)
     }
 
     pub(super) fn names_broker(&self) -> bool {

@@ -15,10 +15,10 @@ use super::incoming::Fields;
 use super::{Console, Lane, Problem};
 use crate::context::Stop;
 use crate::ops::access::Role;
+use crate::ops::jobs::Work;
 use crate::ops::watch::{Event, Events};
 
 const MOST_JOBS: u32 = 32;
-const RESUMABLE: [&str; 3] = ["capture", "replay", "restore"];
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -93,11 +93,9 @@ impl Console {
             // The watch tells of a vault that fails.
             let orphans =
                 self.blocking(Lane::Other, |console| console.vault().orphans().unwrap_or_default()).await;
-            for (job, broker) in orphans
-                .unwrap_or_default()
-                .into_iter()
-                .filter(|(job, broker)| self.brokers.contains_key(broker) && RESUMABLE.contains(&&*job.kind))
-            {
+            for (job, broker) in orphans.unwrap_or_default().into_iter().filter(|(job, broker)| {
+                self.brokers.contains_key(broker) && Work::of(&job.kind).check_resumable().is_ok()
+            }) {
                 let note = match self
                     .blocking(Lane::Other, move |console| console.adopt(job.id, &broker))
                     .await

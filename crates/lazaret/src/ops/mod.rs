@@ -8,6 +8,7 @@ pub mod classes;
 pub mod diagnose;
 pub mod document;
 pub mod edit;
+pub mod jobs;
 pub mod peek;
 pub mod probe;
 pub mod protect;

@@ -7,6 +7,7 @@ use super::frame::Page;
 use super::parts::{self, badge, capital, card, empty, figures, items, number, sentence, table, text, time};
 use super::visit::Visit;
 use crate::console::Problem;
+use crate::ops::jobs::Work;
 
 pub(super) fn rows<'a>(visit: &Visit<'_>, jobs: impl IntoIterator<Item = &'a Value>) -> Markup {
     let row = |job: &Value| {
@@ -78,7 +79,7 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let actions = html! {
         @if is_open && is_running { (visit.button("pause", own.clone(), "Pause")) }
         @if is_open { (visit.button("cancel", own, "Cancel")) }
-        @if is_open && !is_running { (visit.offer("resume", on_broker.clone(), "Resume", true)) }
+        @if is_open && !is_running && Work::of(&kind).check_resumable().is_ok() { (visit.offer("resume", on_broker.clone(), "Resume", true)) }
         @if kind == "fix" && !is_running { (visit.offer("undo", on_broker, "Undo", false)) }
     };
     let about = html! { (badge(&state)) (text(&job["title"])) " · by " (text(&job["actor"])) " · " (time(&job["started_at"])) };
