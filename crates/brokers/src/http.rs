@@ -11,6 +11,9 @@ use percent_encoding::percent_decode_str;
 use reqwest::header::LOCATION;
 use reqwest::{Client, ClientBuilder, RequestBuilder, Response, StatusCode, Url};
 
+/// RabbitMQ closes a connection after five idle seconds, and a request that crosses the close fails.
+const REUSED_WITHIN: Duration = Duration::from_secs(2);
+
 #[derive(Clone)]
 pub(crate) struct Http {
     client: Client,
@@ -55,6 +58,15 @@ fn redirection(response: &Response) -> Option<String> {
     Some(format!("{}{}", url.origin().ascii_serialization(), url.path()))
 }
 
+/// `Response::bytes` holds all of it twice for a moment, and it can be many megabytes.
+async fn body(mut response: Response) -> reqwest::Result<Bytes> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body.into())
+}
+
 fn parse(text: &str) -> Result<Url> {
     let text = text.trim();
     let url = Url::parse(&if text.contains("://") { text.into() } else { format!("http://{text}") });
@@ -89,6 +101,7 @@ impl Http {
         let secure = bases.iter().any(|base| base.starts_with("https"));
         let client = http_client(tls, secure)?
             .connect_timeout(Duration::from_secs(if given.is_some() { 5 } else { 2 }))
+            .pool_idle_timeout(REUSED_WITHIN)
             .read_timeout(Duration::from_secs(60))
             .build()
             .map_err(|cause| Error::unavailable(format!("cannot set up HTTP: {}", root_cause(&cause))))?;
@@ -115,7 +128,7 @@ impl Http {
                 if let Some(target) = redirection(&response) {
                     return Err(format!("it redirects to {target}, where Lazaret does not follow"));
                 }
-                Ok((response.status(), response.bytes().await.map_err(|cause| root_cause(&cause))?))
+                Ok((response.status(), body(response).await.map_err(|cause| root_cause(&cause))?))
             };
             match answer.await {
                 Ok(answer) => {

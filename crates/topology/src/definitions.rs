@@ -8,11 +8,11 @@ use serde_json::{Map, Number, Value};
 pub type Arguments = Map<String, Value>;
 
 /// Erlang encodes a table as a list of pairs in places, and so an empty one as `[]`.
-fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arguments, D::Error> {
-    Ok(match Value::deserialize(deserializer)? {
+fn arguments<'de, D: Deserializer<'de>, T: From<Arguments>>(deserializer: D) -> Result<T, D::Error> {
+    Ok(T::from(match Value::deserialize(deserializer)? {
         Value::Object(map) => map,
         pairs => Vec::<(String, Value)>::deserialize(pairs).unwrap_or_default().into_iter().collect(),
-    })
+    }))
 }
 
 /// The broker takes any number for a priority, `1.0` too.
@@ -51,7 +51,7 @@ pub struct QueueSpec {
     #[serde(rename = "type")]
     pub kind: Option<QueueKind>,
     #[serde(deserialize_with = "arguments")]
-    pub arguments: Arguments,
+    pub arguments: Arc<Arguments>,
     pub exclusive: Option<bool>,
     pub consumers: Option<u64>,
     /// The policy that the broker last reported. It lags, so it only settles what patterns cannot.
@@ -73,11 +73,18 @@ pub struct ExchangeSpec {
     pub arguments: Arguments,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum DestinationType {
+    Queue,
+    Exchange,
+}
+
 #[derive(Debug, Clone, Deserialize)]
 pub struct Binding {
     pub source: String,
     pub destination: String,
-    pub destination_type: String,
+    destination_type: DestinationType,
     #[serde(default)]
     pub routing_key: String,
     #[serde(default, deserialize_with = "arguments")]
@@ -86,7 +93,7 @@ pub struct Binding {
 
 impl Binding {
     pub(crate) fn is_to_queue(&self) -> bool {
-        self.destination_type == "queue"
+        self.destination_type == DestinationType::Queue
     }
 }
 

@@ -45,21 +45,28 @@ impl Flow<'_> {
     }
 }
 
+/// Each list has an entry for each queue, at its position.
 pub struct Flows<'t> {
-    leaving: HashMap<&'t str, BTreeMap<Key<'t>, Flow<'t>>>,
-    sources: HashMap<&'t str, BTreeSet<&'t str>>,
+    queues: &'t [Queue],
+    leaving: Vec<BTreeMap<Key<'t>, Flow<'t>>>,
+    sources: Vec<BTreeSet<usize>>,
 }
 
 impl<'t> Flows<'t> {
     pub fn new(topology: &'t Topology) -> Self {
-        let mut flows = Self { leaving: HashMap::default(), sources: HashMap::default() };
+        let queues = &topology.queues;
+        let mut flows = Self {
+            queues,
+            leaving: vec![BTreeMap::new(); queues.len()],
+            sources: vec![BTreeSet::new(); queues.len()],
+        };
         let dead_letter_exchanges: HashSet<_> =
             topology.queues().filter_map(|queue| queue.settings.dead_letter_exchange.as_deref()).collect();
         let mut known = HashMap::default();
         // Work first: what reaches the other queues bears the keys of the queues that it died in.
         let (work, others): (Vec<_>, Vec<_>) = topology.queues().partition(|queue| queue.role == Role::Work);
         for queue in work.into_iter().chain(others) {
-            let is_fed = queue.role != Role::Work && flows.sources.contains_key(queue.name.as_str());
+            let is_fed = queue.role != Role::Work && !flows.sources[queue.position].is_empty();
             let mut pending: Vec<_> = topology
                 .entrances(queue)
                 .filter(|(binding, _)| !(is_fed && dead_letter_exchanges.contains(binding.source.as_str())))
@@ -70,13 +77,13 @@ impl<'t> Flows<'t> {
             }
             while let Some((queue, key)) = pending.pop() {
                 let Some(exchange) = queue.settings.dead_letter_exchange.as_deref() else { continue };
-                let (key, leaving) = (leaving_key(queue, key), flows.leaving.entry(&queue.name).or_default());
+                let (key, leaving) = (leaving_key(queue, key), &mut flows.leaving[queue.position]);
                 if leaving.contains_key(&key) {
                     continue;
                 }
                 let flow = follow(topology, exchange, key, &mut known);
                 for target in flow.to.queues.iter().filter_map(|name| topology.queue(name)) {
-                    flows.sources.entry(&target.name).or_default().insert(&queue.name);
+                    flows.sources[target.position].insert(queue.position);
                     pending.push((target, key));
                 }
                 leaving.insert(key, flow);
@@ -86,22 +93,20 @@ impl<'t> Flows<'t> {
     }
 
     pub fn leaving(&self, queue: &Queue) -> impl Iterator<Item = &Flow<'t>> {
-        self.leaving.get(queue.name.as_str()).into_iter().flat_map(BTreeMap::values)
+        self.leaving[queue.position].values()
     }
 
     /// For a message that came into `queue` under `key`.
     pub fn next(&self, queue: &'t Queue, key: Key<'t>) -> Option<&Flow<'t>> {
-        self.leaving.get(queue.name.as_str())?.get(&leaving_key(queue, key))
+        self.leaving[queue.position].get(&leaving_key(queue, key))
     }
 
     /// The other queues whose dead letters come straight here.
-    pub fn sources(&self, queue: &Queue) -> impl Iterator<Item = &'t str> {
-        self.sources
-            .get(queue.name.as_str())
-            .into_iter()
-            .flatten()
-            .copied()
-            .filter(|name| *name != queue.name)
+    pub fn sources(&self, queue: &Queue) -> impl Iterator<Item = &'t Queue> {
+        self.sources[queue.position]
+            .iter()
+            .filter(|source| **source != queue.position)
+            .map(|source| &self.queues[*source])
     }
 }
 

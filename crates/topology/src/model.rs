@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use serde::Deserialize;
 
@@ -12,7 +14,7 @@ use crate::{
 pub struct Queue {
     pub name: String,
     pub kind: QueueKind,
-    pub arguments: Arguments,
+    pub arguments: Arc<Arguments>,
     pub exclusive: bool,
     /// 0 also where the broker did not say.
     pub consumers: u64,
@@ -25,6 +27,8 @@ pub struct Queue {
     pub role: Role,
     /// Whether dead letters can arrive here, bringing their delivery count.
     pub receives_dead_letters: bool,
+    /// Among [`Topology::queues`].
+    pub(crate) position: usize,
     entrances: Vec<Entrance>,
 }
 
@@ -62,6 +66,7 @@ impl Queue {
             consumers: spec.consumers.unwrap_or(0),
             role: Role::Work,
             receives_dead_letters: false,
+            position: 0,
             entrances: Vec::new(),
         }
     }
@@ -83,7 +88,7 @@ impl Queue {
 pub struct Topology {
     pub behaviour: Behaviour,
     /// In the order of their names.
-    queues: Vec<Queue>,
+    pub(crate) queues: Vec<Queue>,
     positions: HashMap<String, usize>,
     pub(crate) exchanges: Exchanges,
     policies: Vec<Policy>,
@@ -95,7 +100,10 @@ impl Topology {
         let Definitions { mut queues, exchanges, bindings, policies, operator_policies, default_queue_kind } =
             definitions;
         let indexes = [PolicyIndex::new(&policies), PolicyIndex::new(&operator_policies)];
-        let queue = |spec| Queue::new(spec, default_queue_kind, &indexes, &behaviour);
+        let queue = |(position, spec)| Queue {
+            position,
+            ..Queue::new(spec, default_queue_kind, &indexes, &behaviour)
+        };
         // Of two entries for one queue, the later counts.
         queues.reverse();
         queues.sort_by(|a, b| a.name.cmp(&b.name));
@@ -103,7 +111,7 @@ impl Topology {
         let mut topology = Self {
             behaviour,
             positions: queues.iter().map(|spec| spec.name.clone()).zip(0..).collect(),
-            queues: queues.into_iter().map(queue).collect(),
+            queues: queues.into_iter().enumerate().map(queue).collect(),
             exchanges: Exchanges::new(exchanges, bindings, &indexes[0]),
             policies,
             operator_policies,

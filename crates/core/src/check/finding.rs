@@ -57,7 +57,7 @@ pub struct Finding {
     pub fix: String,
     /// To paste: shell commands, already quoted, or settings.
     pub paste: Vec<String>,
-    /// The fix, as changes to a vhost.
+    /// The fix, as changes to a vhost. Advice has none.
     #[serde(skip)]
     pub steps: Vec<Step>,
     /// The fix, as changes to an XML file.

@@ -44,12 +44,19 @@ impl SourceFile {
         Edit { file: self.name.clone(), range, text: text.into() }
     }
 
-    /// Those of `edits` that are for this file, in the order of its text. Of two that overlap, the first is kept.
-    pub fn own_edits<'e>(&self, edits: &'e [Edit]) -> Vec<&'e Edit> {
+    /// Of two edits that overlap, the first in the text is made.
+    pub fn edited(&self, edits: &[Edit]) -> String {
         let mut own: Vec<_> = edits.iter().filter(|edit| edit.file == self.name).collect();
         own.sort_by_key(|edit| edit.range.start);
-        own.dedup_by(|edit, earlier| edit == earlier || edit.range.start < earlier.range.end);
-        own
+        own.dedup();
+        let (mut text, mut done) = (String::with_capacity(self.text.len()), 0);
+        for edit in own {
+            if edit.range.start >= done {
+                text.extend([&self.text[done..edit.range.start], &edit.text]);
+                done = edit.range.end;
+            }
+        }
+        text + &self.text[done..]
     }
 }
 

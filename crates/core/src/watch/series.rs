@@ -141,3 +141,18 @@ impl Series {
         points.take_while(|point| Some(count(&point.totals)) == start).last().map_or(0, |point| point.at)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_stays_under_five_kilobytes_at_any_pace() {
+        for pace in (SECOND..MINUTE).step_by(100) {
+            let mut series = Series::default();
+            (0..3 * KEPT / pace)
+                .for_each(|reading| series.push(Point { at: reading * pace, ..Point::default() }));
+            assert!(series.0.capacity() * size_of::<Point>() < 5000, "a reading every {pace} ms");
+        }
+    }
+}

@@ -1,5 +1,7 @@
 //! Fixes as changes to a vhost: what a policy can mend, and what only a new declaration can.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 use lazaret_topology::{Arguments, Behaviour, Layer, Policy, Queue, QueueSpec, Settings};
 use serde::{Deserialize, Serialize};
@@ -69,7 +71,9 @@ impl Scene<'_> {
             Step::SetPolicy { policy, .. } => Some(policy_command("set_policy", &self.vhost.name, policy)),
             _ => None,
         };
-        Finding { paste: steps.iter().filter_map(command).collect(), steps, ..finding }
+        let paste = steps.iter().filter_map(command).collect();
+        // `--fix` leaves advice alone, and nearly every queue has some.
+        Finding { paste, steps: if finding.is_serious() { steps } else { Vec::new() }, ..finding }
     }
 
     /// Adds the way to give `queue` these keys, where a null takes one away. `is_mended` judges the outcome.
@@ -91,7 +95,7 @@ impl Scene<'_> {
         }
         let (mut redeclared, mut pins) = (queue.clone(), Vec::new());
         for key in keys.as_object().into_iter().flat_map(Arguments::keys).map(|key| format!("x-{key}")) {
-            pins.extend(redeclared.arguments.shift_remove(&key).map(|_| key));
+            pins.extend(Arc::make_mut(&mut redeclared.arguments).shift_remove(&key).map(|_| key));
         }
         if !works(&redeclared, Some(&policy)) {
             let name = queue.operator_policy.as_ref().map_or("", |policy| &policy.name);
@@ -105,7 +109,10 @@ impl Scene<'_> {
             ". No policy can override the argument {pins}: empty the queue, delete it, and declare it without that"
         );
         let needs_policy = !works(&redeclared, queue.policies.first());
-        let steps = [Step::Redeclare { queue: queue.name.clone(), arguments: redeclared.arguments }];
+        let steps = [Step::Redeclare {
+            queue: queue.name.clone(),
+            arguments: Arc::unwrap_or_clone(redeclared.arguments),
+        }];
         self.with_steps(
             finding,
             steps.into_iter().chain(needs_policy.then(|| Step::set_policy(queue, policy))).collect(),
@@ -157,7 +164,7 @@ impl Vhost {
                 Step::Redeclare { queue, arguments } => _ = redeclared.insert(queue, arguments),
                 Step::Declare { queue, arguments } => self.definitions.queues.push(QueueSpec {
                     name: queue.clone(),
-                    arguments: arguments.clone(),
+                    arguments: arguments.clone().into(),
                     ..QueueSpec::default()
                 }),
             }
@@ -165,7 +172,9 @@ impl Vhost {
         self.definitions.policies.retain(|policy| !policies.contains_key(&policy.name));
         self.definitions.policies.extend(policies.into_values().cloned());
         for queue in &mut self.definitions.queues {
-            redeclared.get(&queue.name).inspect(|arguments| queue.arguments.clone_from(arguments));
+            if let Some(arguments) = redeclared.get(&queue.name).copied() {
+                queue.arguments = arguments.clone().into();
+            }
         }
     }
 }

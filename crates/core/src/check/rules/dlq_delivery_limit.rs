@@ -29,11 +29,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         .delivery_limit
         .filter(|limit| queue.role == Role::DeadLetter && !scene.reach.is_safe(Some(*limit)))?;
     let severity = if scene.has_way_on(queue) { Severity::Advice } else { Severity::Loss };
-    let highest = scene
-        .flows
-        .sources(queue)
-        .filter_map(|name| scene.topology.queue(name)?.settings.delivery_limit)
-        .max();
+    let highest = scene.flows.sources(queue).filter_map(|source| source.settings.delivery_limit).max();
     let fate = if severity == Severity::Loss { "destroys" } else { "moves on" };
     let when = match highest {
         Some(highest) if scene.behaviour.carried_count_spends && highest >= limit => format!(

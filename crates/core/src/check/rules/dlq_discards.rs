@@ -26,7 +26,7 @@ fn losses(scene: &Scene<'_>, queue: &Queue, settings: &Settings) -> Vec<String> 
     let is_end = !scene.has_way_on(queue);
     let bound =
         settings.max_length.map(|most| counted(most, "message")).or(settings.max_bytes.map(byte_size));
-    let is_held = |name| scene.topology.queue(name).is_some_and(|source| source.settings.at_least_once);
+    let is_held = |source: &Queue| source.settings.at_least_once;
     let overflow = bound.and_then(|bound| match settings.overflow {
         Overflow::DropHead => is_end.then(|| format!("drops its oldest dead letters beyond {bound}")),
         Overflow::RejectPublish => (!scene.flows.sources(queue).all(is_held))

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use lazaret_topology::Queue;
 
 use super::{BLANK, Rule};
@@ -38,7 +40,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let policy = queue.policies.first()?;
     let overrides = |argument: &&String| {
         let mut without = queue.clone();
-        without.arguments.shift_remove(*argument);
+        Arc::make_mut(&mut without.arguments).shift_remove(*argument);
         without.settings_under(Some(policy), &scene.behaviour) != queue.settings
     };
     let is_in_both = |argument: &&String| {

@@ -8,7 +8,7 @@ use lazaret_core::check::{Edit, Report, SourceFile, activemq};
 use lazaret_core::{Error, Result};
 use lazaret_topology::Version;
 
-use super::{Audit, Request, clients_in, diff, judge_activemq, judge_rabbitmq};
+use super::{Audit, Request, clients_in, judge_activemq, judge_rabbitmq};
 use crate::context::Context;
 use crate::files;
 
@@ -108,8 +108,7 @@ fn with_imports(first: SourceFile, request: &Request, report: &mut Report) -> Re
 }
 
 fn patch(source: &SourceFile, edits: &[Edit]) -> Result<String> {
-    let edits = source.own_edits(edits);
-    if edits.is_empty() {
+    if edits.iter().all(|edit| edit.file != source.name) {
         return Ok(String::new());
     }
     // A patch must match the file's own bytes, of which the text lacks a byte-order mark.
@@ -117,5 +116,9 @@ fn patch(source: &SourceFile, edits: &[Edit]) -> Result<String> {
     let mark = bytes.strip_suffix(source.text.as_bytes()).and_then(|mark| str::from_utf8(mark).ok());
     let mark =
         mark.ok_or_else(|| Error::input(format!("a patch needs UTF-8; save {} as that", source.name)))?;
-    Ok(diff::unified(&source.name, mark, &source.text, &edits))
+    let [before, after] = [&source.text, &source.edited(edits)].map(|text| format!("{mark}{text}"));
+    let changes = similar::TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(10))
+        .diff_lines(&before, &after);
+    Ok(changes.unified_diff().header(&source.name, &source.name).to_string())
 }

@@ -1,6 +1,5 @@
 //! Audits a live broker or a file of settings.
 
-mod diff;
 mod file;
 pub mod fix;
 mod route;

@@ -102,11 +102,7 @@ impl Route {
         if start.role == Role::Work && start.settings.dead_letter_exchange.is_none() {
             route.hops.push(hop(start, None));
         }
-        let sources: Vec<_> = flows
-            .sources(start)
-            .filter(|source| !route.has(source))
-            .filter_map(|source| topology.queue(source))
-            .collect();
+        let sources: Vec<_> = flows.sources(start).filter(|source| !route.has(&source.name)).collect();
         route.omitted += sources.len().saturating_sub(MOST_SOURCES);
         for source in sources.into_iter().take(MOST_SOURCES) {
             route.stops.push(stop(source, -1));
