@@ -1,23 +1,32 @@
 //! A vhost's objects, in the JSON that the management API and definitions files share.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 pub type Arguments = Map<String, Value>;
 
 /// Erlang encodes a table as a list of pairs in places, and so an empty one as `[]`.
-fn arguments<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arguments, D::Error> {
-    Ok(match Value::deserialize(deserializer)? {
+fn arguments<'de, D: Deserializer<'de>, T: From<Arguments>>(deserializer: D) -> Result<T, D::Error> {
+    Ok(T::from(match Value::deserialize(deserializer)? {
         Value::Object(map) => map,
         pairs => Vec::<(String, Value)>::deserialize(pairs).unwrap_or_default().into_iter().collect(),
-    })
+    }))
+}
+
+/// The broker takes any number for a priority, `1.0` too.
+fn priority<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
+    let number = Number::deserialize(deserializer)?;
+    Ok(number.as_i64().unwrap_or_else(|| number.as_f64().unwrap_or_default() as i64))
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Definitions {
     pub queues: Vec<QueueSpec>,
     pub exchanges: Vec<ExchangeSpec>,
-    pub bindings: Vec<Binding>,
+    /// Shared with each topology that is made of them, as they far outnumber the rest.
+    pub bindings: Arc<Vec<Binding>>,
     pub policies: Vec<Policy>,
     pub operator_policies: Vec<Policy>,
     /// For queues that state no type.
@@ -42,12 +51,17 @@ pub struct QueueSpec {
     #[serde(rename = "type")]
     pub kind: Option<QueueKind>,
     #[serde(deserialize_with = "arguments")]
-    pub arguments: Arguments,
+    pub arguments: Arc<Arguments>,
     pub exclusive: Option<bool>,
     pub consumers: Option<u64>,
     /// The policy that the broker last reported. It lags, so it only settles what patterns cannot.
     pub policy: Option<String>,
     pub operator_policy: Option<String>,
+}
+
+impl QueueSpec {
+    /// What to ask the management API for.
+    pub const COLUMNS: &str = "name,vhost,type,arguments,exclusive,consumers,policy,operator_policy";
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -59,11 +73,18 @@ pub struct ExchangeSpec {
     pub arguments: Arguments,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum DestinationType {
+    Queue,
+    Exchange,
+}
+
 #[derive(Debug, Clone, Deserialize)]
 pub struct Binding {
     pub source: String,
     pub destination: String,
-    pub destination_type: String,
+    destination_type: DestinationType,
     #[serde(default)]
     pub routing_key: String,
     #[serde(default, deserialize_with = "arguments")]
@@ -72,7 +93,7 @@ pub struct Binding {
 
 impl Binding {
     pub(crate) fn is_to_queue(&self) -> bool {
-        self.destination_type == "queue"
+        self.destination_type == DestinationType::Queue
     }
 }
 
@@ -82,7 +103,7 @@ pub struct Policy {
     pub pattern: String,
     #[serde(rename = "apply-to", default)]
     pub apply_to: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "priority")]
     pub priority: i64,
     #[serde(default, deserialize_with = "arguments")]
     pub definition: Arguments,

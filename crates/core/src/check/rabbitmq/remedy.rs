@@ -1,12 +1,14 @@
 //! Fixes as changes to a vhost: what a policy can mend, and what only a new declaration can.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 use lazaret_topology::{Arguments, Behaviour, Layer, Policy, Queue, QueueSpec, Settings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Scene, Vhost};
-use crate::check::Finding;
+use crate::check::{Finding, RULES, Severity};
 use crate::text::shell_word;
 
 /// One fix can uncover another, as when a new dead-letter queue falls under a catch-all policy.
@@ -69,7 +71,9 @@ impl Scene<'_> {
             Step::SetPolicy { policy, .. } => Some(policy_command("set_policy", &self.vhost.name, policy)),
             _ => None,
         };
-        Finding { paste: steps.iter().filter_map(command).collect(), steps, ..finding }
+        let paste = steps.iter().filter_map(command).collect();
+        // `--fix` leaves advice alone, and nearly every queue has some.
+        Finding { paste, steps: if finding.is_serious() { steps } else { Vec::new() }, ..finding }
     }
 
     /// Adds the way to give `queue` these keys, where a null takes one away. `is_mended` judges the outcome.
@@ -91,7 +95,7 @@ impl Scene<'_> {
         }
         let (mut redeclared, mut pins) = (queue.clone(), Vec::new());
         for key in keys.as_object().into_iter().flat_map(Arguments::keys).map(|key| format!("x-{key}")) {
-            pins.extend(redeclared.arguments.shift_remove(&key).map(|_| key));
+            pins.extend(Arc::make_mut(&mut redeclared.arguments).shift_remove(&key).map(|_| key));
         }
         if !works(&redeclared, Some(&policy)) {
             let name = queue.operator_policy.as_ref().map_or("", |policy| &policy.name);
@@ -105,7 +109,10 @@ impl Scene<'_> {
             ". No policy can override the argument {pins}: empty the queue, delete it, and declare it without that"
         );
         let needs_policy = !works(&redeclared, queue.policies.first());
-        let steps = [Step::Redeclare { queue: queue.name.clone(), arguments: redeclared.arguments }];
+        let steps = [Step::Redeclare {
+            queue: queue.name.clone(),
+            arguments: Arc::unwrap_or_clone(redeclared.arguments),
+        }];
         self.with_steps(
             finding,
             steps.into_iter().chain(needs_policy.then(|| Step::set_policy(queue, policy))).collect(),
@@ -118,21 +125,21 @@ impl Scene<'_> {
     }
 }
 
-/// The steps that end the `loss` and `loop` findings that steps can end.
+/// The steps that end the `loss` and `loop` findings that steps can end. `findings` are those of the vhost as it is.
 pub fn plan_fixes(
     vhost: &Vhost,
+    mut findings: Vec<Finding>,
     behaviour: Behaviour,
     is_file: bool,
     ignored: &dyn Fn(&Finding) -> bool,
 ) -> Vec<Step> {
+    let serious_rules = RULES.iter().filter(|rule| rule.severities != [Severity::Advice]);
     let (mut vhost, mut plan) = (vhost.clone(), Vec::new());
     for _ in 0..MOST_ROUNDS {
         let is_possible = |step: &Step| is_file || !matches!(step, Step::Redeclare { .. });
         // Each policy is built on the one in force, so a queue takes one fix a round.
         let mut busy = HashSet::default();
-        let steps: Vec<_> = vhost
-            .check(behaviour)
-            .findings
+        let steps: Vec<_> = findings
             .into_iter()
             .filter(|finding| finding.is_serious() && !finding.steps.is_empty() && !ignored(finding))
             .filter(|finding| finding.steps.iter().all(is_possible) && busy.insert(finding.queue.clone()))
@@ -143,6 +150,7 @@ pub fn plan_fixes(
         }
         vhost.apply(&steps);
         plan.extend(steps);
+        findings = vhost.check_by(serious_rules.clone(), behaviour).findings;
     }
     plan
 }
@@ -156,7 +164,7 @@ impl Vhost {
                 Step::Redeclare { queue, arguments } => _ = redeclared.insert(queue, arguments),
                 Step::Declare { queue, arguments } => self.definitions.queues.push(QueueSpec {
                     name: queue.clone(),
-                    arguments: arguments.clone(),
+                    arguments: arguments.clone().into(),
                     ..QueueSpec::default()
                 }),
             }
@@ -164,7 +172,9 @@ impl Vhost {
         self.definitions.policies.retain(|policy| !policies.contains_key(&policy.name));
         self.definitions.policies.extend(policies.into_values().cloned());
         for queue in &mut self.definitions.queues {
-            redeclared.get(&queue.name).inspect(|arguments| queue.arguments.clone_from(arguments));
+            if let Some(arguments) = redeclared.get(&queue.name).copied() {
+                queue.arguments = arguments.clone().into();
+            }
         }
     }
 }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use lazaret_topology::Queue;
 
 use super::{BLANK, Rule};
@@ -24,7 +26,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         .iter()
         .find(|policy| !has_route && policy.definition.contains_key("dead-letter-exchange"))
     {
-        let key = policy.key_unknown_to(queue.kind)?;
+        let key = policy.key_unknown_to(queue.kind, &scene.behaviour)?;
         let message = format!(
             "Policy {} matches it, but is passed over whole, as this type of queue has no {key}. So it has no dead-letter exchange",
             policy.name
@@ -38,7 +40,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let policy = queue.policies.first()?;
     let overrides = |argument: &&String| {
         let mut without = queue.clone();
-        without.arguments.shift_remove(*argument);
+        Arc::make_mut(&mut without.arguments).shift_remove(*argument);
         without.settings_under(Some(policy), &scene.behaviour) != queue.settings
     };
     let is_in_both = |argument: &&String| {
