@@ -10,7 +10,7 @@ use crate::{Bench, Store};
 
 /// What the live check asks of each queue.
 const QUEUE_QUERY: &str = "enable_queue_totals=true&columns=name,vhost,type,arguments,exclusive,consumers,policy,operator_policy,\
-    messages,messages_ready,messages_unacknowledged,messages_dlx,message_bytes,message_bytes_ready,delivery_limit,effective_policy_definition,message_stats";
+    messages,messages_ready,messages_unacknowledged,messages_dlx,message_bytes,message_bytes_ready,delivery_limit,effective_policy_definition,message_stats,members,state";
 
 /// Five bindings to a queue. Half the queues are work, each with a dead-letter queue behind a direct, a topic or the default exchange.
 fn definitions(queues: usize, kind: &str) -> Value {

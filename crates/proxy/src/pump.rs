@@ -29,9 +29,8 @@ const LARGEST_READ: usize = 256 << 10;
 const ALL_READS: usize = 64 << 20;
 const MOST_SPARE_BUFFERS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// RabbitMQ takes all of these as AMQP 0-9-1.
-const HEADERS: [&[u8]; 4] =
-    [PROTOCOL_HEADER, b"AMQP\x01\x01\0\x09", b"AMQP\x01\x01\x08\0", b"AMQP\x01\x01\x09\x01"];
+/// RabbitMQ takes both as AMQP 0-9-1. 3.13 also speaks 0-8, whose methods have other numbers.
+const HEADERS: [&[u8]; 2] = [PROTOCOL_HEADER, b"AMQP\x01\x01\0\x09"];
 
 thread_local! {
     static INBOX: RefCell<Vec<u8>> = RefCell::new(vec![0; LARGEST_READ]);

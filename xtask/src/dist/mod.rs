@@ -59,7 +59,7 @@ fn stage(prefix: &Path, target: &Path, metadata: &Value, profile: &str) -> Resul
         install -D --strip "$binary" bin/lazaret
         install -D -t lib/systemd/system -m 644 "$source/deploy/systemd/lazaret.service"
         install -D -t share/doc/lazaret -m 644 "$source/README.md" "$source"/LICENSE-*
-        cp -R "$source/docs" "$source/deploy" share/doc/lazaret
+        cp -R "$source/docs" "$source/deploy" "$source/monitoring" share/doc/lazaret
         rm -r share/doc/lazaret/deploy/debian
         gzip -9n share/man/man1/*"#;
     output(shell(prefix, script).env("binary", binary))?;

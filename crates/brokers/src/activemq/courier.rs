@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use lazaret_core::check::activemq::SHARED_DLQ;
 use lazaret_core::replay::{Outgoing, Skip};
 use lazaret_core::{LetterId, Result, jms};
 use lazaret_openwire::schema::{QUEUE, TOPIC};
@@ -95,7 +96,7 @@ impl Producer {
 
     fn new_route(&self, target: &str, is_quarantined: bool) -> Route {
         // A letter that was dead-lettered will die into the same queue again. For others there are the usual names.
-        let usual = ["ActiveMQ.DLQ".into(), format!("ActiveMQ.DLQ.Queue.{target}"), format!("DLQ.{target}")];
+        let usual = [SHARED_DLQ.into(), format!("{SHARED_DLQ}.Queue.{target}"), format!("DLQ.{target}")];
         let own = self
             .queues
             .iter()

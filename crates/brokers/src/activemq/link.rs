@@ -219,6 +219,7 @@ fn explain(endpoint: &Endpoint, failure: Failure) -> Error {
             "{address} refused the login of user {:?}; check the user name and password in --broker",
             endpoint.user
         )),
+        Failure::TooLong(_) => Error::input(format!("{failure}; shorten it")),
         _ => Error::unavailable(format!("{failure} ({address})")),
     }
 }

@@ -14,7 +14,7 @@ use lazaret_amqp::{
 use lazaret_core::marks::EarlierLife;
 use lazaret_core::replay::{Outgoing, Skip};
 use lazaret_core::{Error, LetterId, Message, Result, Uid};
-use lazaret_topology::{OWN_PREFIX, Overflow, Queue};
+use lazaret_topology::OWN_PREFIX;
 
 use super::figures::SETTINGS_FRESH_FOR;
 use super::router::{Router, Way};
@@ -81,10 +81,7 @@ impl Publisher {
     async fn expect_full(&mut self, queues: &[Arc<str>]) -> Result<()> {
         self.rabbit.link.expect_answers(queues).await?;
         let never_refuses = |own: &Self, name: &str| {
-            own.router.topology.queue(name).is_some_and(|Queue { settings, .. }| {
-                settings.overflow != Overflow::RejectPublish
-                    || settings.max_length.or(settings.max_bytes).is_none()
-            })
+            own.router.topology.queue(name).is_some_and(|queue| !queue.settings.may_refuse())
         };
         if queues.iter().any(|name| never_refuses(self, name)) {
             self.router.topology = self.rabbit.snapshot(Duration::ZERO).await?.topology.clone();

@@ -66,6 +66,8 @@ impl Shape {
         // Folding repeats in as they pile up keeps a huge array from taking memory.
         if self.fields.len() == self.fields.capacity() && self.fields.len() >= 4 * MOST_FIELDS {
             self.settle();
+            // If that freed little, the next few would each sort it all again.
+            self.fields.reserve(self.fields.len());
         }
         self.fields.push((path, kind));
     }

@@ -63,3 +63,23 @@ fn a_settings_file_past_the_limit_is_refused_unread() {
         .exits(2)
         .says("over the limit of 256");
 }
+
+#[test]
+fn a_body_with_many_fields_and_a_long_list_is_classed_in_one_pass() {
+    let name =
+        |number: u32| (0..4).map(|place| char::from(b'a' + (number >> (4 * place)) as u8 % 16)).collect();
+    // With the root and the list's items, that is one short of a power of two.
+    let mut body: serde_json::Map<_, _> = (0..32_765).map(|number| (name(number), json!(0))).collect();
+    body.insert("z".into(), vec![0; 2_000_000].into());
+    let cli = Cli::new();
+    cli.write("get.json", record(zstd(&serde_json::to_vec(&body).unwrap()), "rejected", 0).to_string());
+    cli.capped("import get.json").exits(0);
+}
+
+#[test]
+fn of_a_long_baseline_only_the_first_examples_are_built() {
+    let cli = Cli::new();
+    cli.add([record("{}", "rejected", 0)]);
+    cli.write("good.json", format!("[{}{{}}]", r#"{"id":1},"#.repeat(1_000_000)));
+    cli.capped("classes --baseline good.json").exits(0);
+}

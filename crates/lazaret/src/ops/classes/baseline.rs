@@ -8,6 +8,7 @@ use lazaret_core::body::Decoder;
 use lazaret_core::class::{Claim, Comparison, Side};
 use lazaret_core::{Error, Masker, Result};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::files;
 use crate::ops::records::message_in;
@@ -37,16 +38,22 @@ fn keys(value: &Value) -> impl Iterator<Item = String> {
 
 fn read_values(path: &Path) -> Result<Vec<Value>> {
     let text = files::read_text(path)?;
-    let values = serde_json::Deserializer::from_str(&text)
-        .into_iter()
-        .take(MOST_EXAMPLES)
-        .collect::<Result<Vec<Value>, _>>();
-    let mut values =
-        values.map_err(|cause| Error::input(format!("{} is not JSON: {cause}", path.display())))?;
-    Ok(match &mut values[..] {
-        [Value::Array(examples)] => std::mem::take(examples),
-        _ => values,
-    })
+    let read = || {
+        let stream = serde_json::Deserializer::from_str(&text).into_iter();
+        let mut examples = stream.take(MOST_EXAMPLES).collect::<Result<Vec<&RawValue>, _>>()?;
+        if let [only] = examples[..]
+            && only.get().starts_with('[')
+        {
+            examples = serde_json::from_str(only.get())?;
+        }
+        examples
+            .iter()
+            .take(MOST_EXAMPLES)
+            .map(|raw| serde_json::from_str(raw.get()))
+            .collect::<Result<_, _>>()
+    };
+    read()
+        .map_err(|cause: serde_json::Error| Error::input(format!("{} is not JSON: {cause}", path.display())))
 }
 
 impl Baseline {
