@@ -43,6 +43,8 @@ pub enum Value<'a> {
 }
 
 impl<'a> Field<'a> {
+    // Every look at a header passes here, and the call costs more than the work.
+    #[inline(always)]
     fn read(cursor: &mut Cursor<'a>) -> Result<Self, Malformed> {
         let tag = cursor.u8()?;
         // These tags are RabbitMQ's, which differ from the specification's: `s` is a 16-bit integer.
@@ -145,6 +147,7 @@ impl<'a> Table<'a> {
 impl<'a> Iterator for Table<'a> {
     type Item = Entry<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Entry<'a>> {
         let mut cursor = Cursor(self.0);
         let entry = Entry { name: cursor.short().ok()?, field: Field::read(&mut cursor).ok()? };

@@ -52,9 +52,12 @@ fn into_bytes(text: Cow<'_, str>) -> Cow<'_, [u8]> {
 impl<'a> Failure<'a> {
     /// `origin` is what [`Failure::locate`] gave at capture, when the topology was at hand.
     pub fn read(view: &View<'a>, origin: Option<&str>) -> Self {
-        let framework = Framework::of(view);
-        let report = Report::of(view, framework);
-        Self::from_report(view, framework, report, origin)
+        Self::under(Framework::of(view), view, origin)
+    }
+
+    /// As [`Failure::read`], for a caller that has recognised the framework.
+    pub(crate) fn under(framework: Option<&Framework>, view: &View<'a>, origin: Option<&str>) -> Self {
+        Self::from_report(view, framework, Report::of(view, framework), origin)
     }
 
     /// The origin and the failure of a message in `queue`.

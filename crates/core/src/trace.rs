@@ -1,5 +1,9 @@
 //! Stack traces from Java, .NET, Python, Ruby, PHP and JavaScript.
 
+use std::borrow::Cow;
+
+use memchr::{memmem, memrchr2};
+
 const PYTHON: &str = "Traceback (most recent call last):";
 const JAVA_CAUSE: &str = "\nCaused by: ";
 const DOTNET_CAUSE: &str = "---> ";
@@ -47,7 +51,7 @@ const LIBRARY_PARTS: &[&str] = &[
 fn innermost(trace: &str) -> &str {
     [PYTHON, JAVA_CAUSE, DOTNET_CAUSE]
         .into_iter()
-        .find_map(|mark| Some(trace.rsplit_once(mark)?.1))
+        .find_map(|mark| trace.get(memmem::find_iter(trace.as_bytes(), mark).last()? + mark.len()..))
         .unwrap_or(trace)
 }
 
@@ -63,21 +67,21 @@ pub(crate) fn exception(trace: &str) -> Option<(&str, &str)> {
 }
 
 fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
+    memrchr2(b'/', b'\\', path.as_bytes()).and_then(|at| path.get(at + 1..)).unwrap_or(path)
 }
 
 fn frame(line: &str) -> Option<String> {
     let line = line.trim();
-    let name = if let Some(call) = line.strip_prefix("at ") {
+    let name: Cow<'_, str> = if let Some(call) = line.strip_prefix("at ") {
         // Java puts a module in front, and JavaScript has bare paths.
-        file_name(call.split('(').next()?.trim()).to_owned()
+        file_name(call.split('(').next()?.trim()).into()
     } else if let Some(python) = line.strip_prefix("File \"") {
-        format!("{}:{}", file_name(python.split('"').next()?), python.rsplit_once(", in ")?.1)
+        format!("{}:{}", file_name(python.split('"').next()?), python.rsplit_once(", in ")?.1).into()
     } else if let Some(php) = line.strip_prefix('#') {
-        php.split_once(": ")?.1.split('(').next()?.to_owned()
+        php.split_once(": ")?.1.split('(').next()?.into()
     } else {
         let (place, method) = line.split_once(":in ")?;
-        format!("{}:{}", file_name(place.split(':').next()?), method.trim_matches(['`', '\'']))
+        format!("{}:{}", file_name(place.split(':').next()?), method.trim_matches(['`', '\''])).into()
     };
     let is_library = LIBRARY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
         || LIBRARY_PARTS.iter().any(|part| line.contains(part));
@@ -88,7 +92,7 @@ fn frame(line: &str) -> Option<String> {
 /// The innermost `count` frames of the application's own code.
 pub(crate) fn application_frames(trace: &str, count: usize) -> Vec<String> {
     let inner = innermost(trace);
-    if trace.contains(PYTHON) {
+    if memmem::find(trace.as_bytes(), PYTHON.as_bytes()).is_some() {
         return inner.lines().rev().filter_map(frame).take(count).collect();
     }
     let frames = |text: &str| text.lines().filter_map(frame).take(count).collect::<Vec<_>>();

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 
 use lazaret_core::text::counted;
 use lazaret_core::{Error, Letter, LetterId, Masker, Result, State, Uid};
 use lazaret_vault::{Filter, Row, Scan, StoredClass, Vault};
 
 use crate::config::Config;
+use crate::context::Context;
 use crate::jq::{self, Jq};
 use crate::ops::document;
 use crate::search::Search;
@@ -44,7 +46,7 @@ pub fn find_class(vault: &Vault, prefix: &str) -> Result<StoredClass> {
 
 /// The letters that `id` names: one by its letter id, or all that have it as their message id.
 pub fn find_letters(vault: &Vault, id: &str) -> Result<Vec<LetterId>> {
-    let by_uid = Uid::parse(id.trim()).map(|uid| vault.find_uid(uid)).transpose()?.flatten();
+    let by_uid = vault.find_uids(Uid::parse(id.trim()))?.into_values().next();
     let own = vault.rows_of(by_uid.or(LetterId::parse(id.trim())).as_slice())?;
     if let Some(row) = own.first() {
         return Ok(vec![row.id]);
@@ -221,6 +223,27 @@ impl Cursor {
         }
     }
 
+    /// All the rest, for as long as `visit` gives true. The next page is loaded while it works on the last.
+    pub fn for_each_page<Page: Send>(
+        &mut self,
+        context: &Context,
+        load: impl Fn(&Vault, &[LetterId]) -> lazaret_vault::Result<Page> + Send,
+        mut visit: impl FnMut(Page) -> bool,
+    ) -> Result<()> {
+        let (sender, pages) = sync_channel(0);
+        std::thread::scope(|scope| {
+            let loader = scope.spawn(move || {
+                let vault = context.vault();
+                while let rows @ [_, ..] = &self.next_rows(&vault)?[..]
+                    && sender.send(load(&vault, &ids(rows))?).is_ok()
+                {}
+                Ok(())
+            });
+            pages.into_iter().all(&mut visit);
+            loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
     /// All the rest, without their messages.
     pub fn for_each_row(&mut self, vault: &Vault, mut visit: impl FnMut(Row)) -> Result<()> {
         while let page @ [_, ..] = &self.next_rows(vault)?[..] {
@@ -240,18 +263,16 @@ impl Cursor {
                     || (search.matches(letter, decoder) && masker.is_none_or(|masker| shows(letter, masker)))
             });
         }
-        let Some(condition) = &mut self.condition else {
+        let Some(condition) = &self.condition else {
             return Ok(letters.iter().map(|letter| letter.id).collect());
         };
+        let described =
+            |letter: &Letter| (letter.id, document::describe(letter, decoder, masker.unwrap_or(&unmasked)));
         let mut passed = Vec::new();
-        for letter in &letters {
-            match condition.run(&document::describe(letter, decoder, masker.unwrap_or(&unmasked)))? {
-                Ok(verdict) => passed.extend((verdict == true).then_some(letter.id)),
-                Err(cause) => {
-                    self.failures.get_or_insert_with(|| (0, format!("{}: {cause}", letter.id))).0 += 1
-                }
-            }
-        }
+        condition.run_each(letters.iter().map(described), |id, _, answer| match answer {
+            Ok(verdict) => passed.extend((verdict == true).then_some(id)),
+            Err(cause) => self.failures.get_or_insert_with(|| (0, format!("{id}: {cause}"))).0 += 1,
+        })?;
         Ok(passed)
     }
 

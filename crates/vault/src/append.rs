@@ -1,9 +1,9 @@
 //! Taking letters in.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use foldhash::HashMap;
-use lazaret_core::class::{Examined, Fingerprint};
+use foldhash::HashSet;
+use lazaret_core::class::Examined;
 use lazaret_core::{LetterId, Message, Millis, Source, State, Uid, now};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -69,17 +69,11 @@ impl Vault {
     }
 
     /// Stores the letters that the vault does not hold yet, and gives their number.
-    pub fn import(&self, source: &Source, letters: Vec<NewLetter>) -> Result<u64> {
+    pub fn import(&self, source: &Source, mut new: Vec<NewLetter>) -> Result<u64> {
         self.write(|| {
-            let (mut new, mut seen) = (Vec::new(), foldhash::HashSet::default());
-            for letter in letters {
-                let uid = letter.imported.as_ref().map(|imported| imported.uid);
-                if uid.map_or(Ok(true), |uid| {
-                    self.find_uid(uid).map(|found| found.is_none() && seen.insert(uid))
-                })? {
-                    new.push(letter);
-                }
-            }
+            let uid = |letter: &NewLetter| letter.imported.as_ref().map(|imported| imported.uid);
+            let mut held: HashSet<_> = self.find_uids(new.iter().filter_map(uid))?.into_keys().collect();
+            new.retain(|letter| uid(letter).is_none_or(|uid| held.insert(uid)));
             self.insert(self.source_id(source)?, &new)?;
             Ok(new.len() as u64)
         })
@@ -105,39 +99,16 @@ impl Vault {
         )
     }
 
-    pub(crate) fn fingerprint_id(&self, source: i64, fingerprint: &Fingerprint) -> Result<i64> {
-        let digest = fingerprint.digest.to_le_bytes();
-        let query = "SELECT id FROM fingerprints WHERE source = ? AND digest = ?";
-        if let Some(known) = self.rows(query, (source, digest), |row| row.get(0))?.pop() {
-            return Ok(known);
-        }
-        let cause = &fingerprint.cause;
-        let id = self.value(
-            "INSERT INTO fingerprints (source, digest, origin, reason) VALUES (?, ?, ?, ?) RETURNING id",
-            (source, digest, &cause.origin, &cause.reason),
-        )?;
-        self.execute(
-            "INSERT INTO fingerprint_texts VALUES (?, ?)",
-            (id, serde_json::to_string(fingerprint)?),
-        )?;
-        Ok(id)
-    }
-
     fn insert(&self, source: i64, letters: &[NewLetter]) -> Result<LetterId> {
         let first = self.counter("letters")? + 1;
         let (nonce, captured_at) = (fastrand::u64(..), now());
-        let mut fingerprints: HashMap<*const Fingerprint, i64> = HashMap::default();
+        let fingerprints =
+            self.fingerprint_ids(letters.iter().map(|letter| (source, &*letter.examined.fingerprint)))?;
         let mut tallies = Tallies::default();
         let mut rows: Vec<[Value; 14]> = Vec::with_capacity(letters.len());
-        let (mut chunk_from, mut filled) = (0, 0);
-        for (index, letter) in letters.iter().enumerate() {
+        let (mut chunks, mut chunk_from, mut filled) = (Vec::new(), 0, 0);
+        for (index, (letter, fingerprint)) in letters.iter().zip(fingerprints).enumerate() {
             let (id, chunk) = (LetterId(first + index as i64), first + chunk_from as i64);
-            let fingerprint = match fingerprints.entry(Arc::as_ptr(&letter.examined.fingerprint)) {
-                std::collections::hash_map::Entry::Occupied(known) => *known.get(),
-                std::collections::hash_map::Entry::Vacant(new) => {
-                    *new.insert(self.fingerprint_id(source, &letter.examined.fingerprint)?)
-                }
-            };
             let imported = letter.imported.as_deref();
             let arrival = if letter.twin.is_some() { State::InDoubt } else { State::Captured };
             let state = imported.map_or(arrival, |imported| imported.state);
@@ -164,47 +135,57 @@ impl Vault {
             filled += size;
             let next_size = letters.get(index + 1).map_or(CHUNK_SIZE, |next| next.message.size());
             if filled + next_size > CHUNK_SIZE {
-                self.write_chunk(chunk, &letters[chunk_from..=index])?;
+                chunks.push(chunk_from..index + 1);
                 (chunk_from, filled) = (index + 1, 0);
             }
         }
-        if !rows.is_empty() {
-            self.db.insert_rows("letters", 14, rows.as_flattened())?;
-        }
-        (first..).zip(letters).try_for_each(|(id, letter)| self.link(LetterId(id), letter))?;
+        self.write_chunks(first, letters, chunks)?;
+        self.execute_for_each("INSERT INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)?;
+        self.link(first, letters)?;
         tallies.save(self)?;
         self.raise_counter("letters", letters.len())?;
         self.raise_counter("changes", letters.len())?;
         Ok(LetterId(first))
     }
 
-    fn write_chunk(&self, chunk: i64, letters: &[NewLetter]) -> Result<()> {
+    /// Each of `chunks` is a span of `letters`, of which the first has the id `first`.
+    fn write_chunks(&self, first: i64, letters: &[NewLetter], chunks: Vec<Range<usize>>) -> Result<()> {
         let header = |(id, letter): (i64, &NewLetter)| {
             chunk::header(LetterId(id), &letter.message, letter.examined.is_encoded)
         };
-        let headers: Vec<_> = (chunk..).zip(letters).map(header).collect();
-        let parts = headers.iter().zip(letters).flat_map(|(header, letter)| {
-            [&header[..]].into_iter().chain(chunk::parts(&letter.message).map(|part| &part[..]))
-        });
-        self.db.write_chunk(chunk, &parts.collect::<Vec<_>>())
+        let headers: Vec<_> = (first..).zip(letters).map(header).collect();
+        let record = |index: usize| {
+            [&headers[index][..]]
+                .into_iter()
+                .chain(chunk::parts(&letters[index].message).map(|part| &part[..]))
+        };
+        let chunk = |span: Range<usize>| (first + span.start as i64, span.flat_map(record).collect());
+        let chunks: Vec<_> = chunks.into_iter().map(chunk).collect();
+        if chunks.is_empty() { Ok(()) } else { self.db.write_chunks(&chunks) }
     }
 
-    /// Records what ties a new letter to others, and what it brings from another vault.
-    fn link(&self, id: LetterId, letter: &NewLetter) -> Result<()> {
-        let mut twin = letter.twin;
-        if let Some(imported) = &letter.imported {
-            twin = imported.twin.map(|uid| self.find_uid(uid)).transpose()?.flatten();
-            imported.revisions.iter().try_for_each(|revision| self.insert_revision(id, revision))?;
-        }
-        if let Some(twin) = twin {
-            self.execute("INSERT INTO twins VALUES (?, ?)", (id.0, twin.0))?;
-        }
-        if let Some(life) = letter.examined.earlier_life
-            && let Some(earlier) = self.find_uid(life.uid)?
-        {
-            let statement = "INSERT INTO lives SELECT CAST(?1 AS BIGINT), id, CAST(?3 AS BIGINT), job FROM letters WHERE id = ?2";
-            self.execute(statement, (id.0, earlier.0, life.restored))?;
-        }
-        Ok(())
+    /// Records what ties new letters to others, and what they bring from another vault.
+    fn link(&self, first: i64, letters: &[NewLetter]) -> Result<()> {
+        let imported =
+            || (first..).zip(letters).filter_map(|(id, letter)| Some((id, letter.imported.as_ref()?)));
+        let lives =
+            || (first..).zip(letters).filter_map(|(id, letter)| Some((id, letter.examined.earlier_life?)));
+        let named =
+            imported().filter_map(|(_, imported)| imported.twin).chain(lives().map(|(_, life)| life.uid));
+        let known = self.find_uids(named)?;
+        let twins = (first..).zip(letters).filter_map(|(id, letter)| {
+            let twin = letter.twin.or_else(|| known.get(&letter.imported.as_ref()?.twin?).copied())?;
+            Some([id.into(), twin.0.into()])
+        });
+        self.execute_for_each("INSERT INTO twins VALUES (?, ?)", twins)?;
+        self.execute_for_each(
+            "INSERT INTO lives VALUES (?1, ?2, ?3, (SELECT job FROM letters WHERE id = ?2))",
+            lives().filter_map(|(id, life)| {
+                Some([id, known.get(&life.uid)?.0, life.restored.into()].map(Into::into))
+            }),
+        )?;
+        self.insert_revisions(imported().flat_map(|(id, imported)| {
+            imported.revisions.iter().map(move |revision| (LetterId(id), revision))
+        }))
     }
 }

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 pub(crate) const CHUNK_SIZE: usize = 256 << 10;
 /// Letter id, flags, checksum, and five lengths.
 pub(crate) const HEADER_SIZE: usize = 8 + 1 + 4 + 5 * 4;
+/// Reaches past the end of any chunk.
+pub(crate) const WHOLE: Range<usize> = 0..1 << 30;
 const ENCODED: u8 = 1;
 
 pub(crate) fn parts(message: &Message) -> [&Bytes; 5] {

@@ -1,14 +1,13 @@
 //! Classes, formed from the fingerprints whenever letters have come or gone.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use lazaret_core::class::{Class, Description, Fingerprint, Former};
+use lazaret_core::class::{Class, Description, Former};
 use lazaret_core::{LetterId, Millis, State, now};
 
 use crate::select::Tally;
-use crate::tallies::{Tallies, state_at};
+use crate::tallies::code;
 use crate::{Filter, Result, Row, Vault};
 
 /// How far behind a running job a patient reader may be.
@@ -71,14 +70,45 @@ fn keep_ids(classes: &mut [Class], before: &HashMap<i64, (String, u64)>) {
     }
 }
 
+/// The fingerprints of one origin.
+#[derive(Default)]
+struct Origin {
+    name: Option<String>,
+    former: Former,
+    /// The class that each had, and its letters.
+    before: HashMap<i64, (String, u64)>,
+}
+
+#[derive(Default)]
+struct Formed {
+    /// By id: the reason and the description.
+    classes: BTreeMap<String, (String, String)>,
+    /// Fingerprints, each with the class that it is new to.
+    moves: Vec<(i64, String)>,
+}
+
+impl Origin {
+    fn form(self, formed: &mut Formed) -> Result<()> {
+        let mut classes = self.former.finish();
+        keep_ids(&mut classes, &self.before);
+        for Class { id, members, description } in classes {
+            let is_new = |member: &i64| self.before.get(member).is_none_or(|(old, _)| *old != id);
+            formed.moves.extend(members.into_iter().filter(is_new).map(|member| (member, id.clone())));
+            let text = serde_json::to_string(&description)?;
+            formed.classes.insert(id, (description.cause.reason, text));
+        }
+        Ok(())
+    }
+}
+
 impl Vault {
     /// Does nothing if they are up to date.
     pub fn form_classes(&self) -> Result<()> {
         let is_current = || {
             let (classified, kinds) = (self.counter("classified")?, &mut *self.kinds.borrow_mut());
             // Another process may have formed them.
-            if std::mem::replace(&mut kinds.0, classified) != classified {
-                kinds.1.clear();
+            if std::mem::replace(&mut kinds.classified, classified) != classified {
+                kinds.by_fingerprint.clear();
             }
             Ok::<_, crate::Error>(classified == self.counter("changes")?)
         };
@@ -95,7 +125,7 @@ impl Vault {
             if is_current()? {
                 return Ok(());
             }
-            self.kinds.borrow_mut().1.clear();
+            self.kinds.borrow_mut().by_fingerprint.clear();
             for statement in [
                 "DELETE FROM classes",
                 "DELETE FROM fingerprints WHERE NOT EXISTS (SELECT 1 FROM tallies WHERE fingerprint = id)",
@@ -103,43 +133,33 @@ impl Vault {
             ] {
                 self.execute(statement, ())?;
             }
-            for origin in self.rows("SELECT DISTINCT origin FROM fingerprints", (), |row| row.get(0))? {
-                self.form_origin(origin)?;
-            }
+            self.store_classes()?;
             self.set_counter("classified_through", self.counter("letters")?)?;
             self.set_counter("classified_at", now())?;
             self.set_counter("classified", self.counter("changes")?)
         })
     }
 
-    fn form_origin(&self, origin: Option<String>) -> Result<()> {
-        let query =
-            "SELECT id, class, json, (SELECT CAST(sum(letters) AS BIGINT) FROM tallies WHERE tallies.fingerprint = id)
-                     FROM fingerprints JOIN fingerprint_texts ON fingerprint = id WHERE origin IS NOT DISTINCT FROM ? ORDER BY id";
-        let (mut former, mut before) = (Former::default(), HashMap::default());
-        self.rows(query, [&origin], |row| {
-            let (id, letters) = (row.get(0)?, row.get::<i64>(3)? as u64);
-            former.add(id, serde_json::from_str(&row.get::<String>(2)?)?, letters);
-            before.extend(row.get::<Option<String>>(1)?.map(|class| (id, (class, letters))));
+    fn store_classes(&self) -> Result<()> {
+        let query = "SELECT origin, id, class, json, (SELECT CAST(sum(letters) AS BIGINT) FROM tallies WHERE tallies.fingerprint = id)
+                     FROM fingerprints JOIN fingerprint_texts ON fingerprint = id ORDER BY origin, id";
+        let (mut origin, mut formed) = (Origin::default(), Formed::default());
+        self.rows(query, (), |row| {
+            let (name, id, class, json, letters): (_, _, Option<_>, String, i64) = row.try_into()?;
+            if name != origin.name {
+                std::mem::replace(&mut origin, Origin { name, ..Origin::default() }).form(&mut formed)?;
+            }
+            origin.former.add(id, serde_json::from_str(&json)?, letters as u64);
+            origin.before.extend(class.map(|class| (id, (class, letters as u64))));
             Ok(())
         })?;
-        let mut classes = former.finish();
-        keep_ids(&mut classes, &before);
-        for class in classes {
-            let description = serde_json::to_string(&class.description)?;
-            self.execute(
-                "INSERT INTO classes VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET reason = ?2, description = ?3",
-                (&class.id, &class.description.cause.reason, description),
-            )?;
-            for member in class
-                .members
-                .iter()
-                .filter(|member| before.get(*member).is_none_or(|(id, _)| *id != class.id))
-            {
-                self.execute("UPDATE fingerprints SET class = ? WHERE id = ?", (&class.id, member))?;
-            }
-        }
-        Ok(())
+        origin.form(&mut formed)?;
+        let classes =
+            formed.classes.into_iter().map(|(id, (reason, text))| [id, reason, text].map(Into::into));
+        self.execute_for_each("INSERT INTO classes VALUES (?, ?, ?)", classes)?;
+        formed.moves.sort_unstable();
+        let moves = formed.moves.into_iter().map(|(fingerprint, class)| [class.into(), fingerprint.into()]);
+        self.execute_for_each("UPDATE fingerprints SET class = ? WHERE id = ?", moves)
     }
 
     /// By class id, from the tallies alone. So `since` and `until` only leave out whole fingerprints.
@@ -155,6 +175,10 @@ impl Vault {
     /// The classes whose id starts with `prefix`.
     pub fn find_classes(&self, prefix: &str) -> Result<Vec<StoredClass>> {
         self.classes_where("id >= ?1 AND id < ?1 || 'g'", prefix)
+    }
+
+    pub fn classes_by_id(&self, ids: &[&str]) -> Result<Vec<StoredClass>> {
+        self.classes_where("id IN (SELECT value FROM json_each(?))", &serde_json::to_string(ids)?)
     }
 
     pub fn classes_of_reason(&self, reason: &str) -> Result<Vec<StoredClass>> {
@@ -194,7 +218,7 @@ impl Vault {
     pub fn sample(&self, sampler: &Sampler, wanted: impl Fn(&str) -> bool, most: usize) -> Result<Vec<Row>> {
         let tallies: Vec<_> = sampler.0.iter().filter(|tally| wanted(&tally.class)).collect();
         let all: i64 = tallies.iter().map(|tally| tally.letters).sum();
-        let (mut ids, mut passed) = (Vec::new(), 0);
+        let (mut starts, mut passed) = (Vec::new(), 0);
         for tally in tallies {
             let quota = |letters: i64| letters * all.min(most as i64) / all;
             let share = quota(passed + tally.letters) - quota(passed);
@@ -203,35 +227,13 @@ impl Vault {
             let runs = if share == tally.letters { 1 } else { share.min(8) };
             for run in 0..runs {
                 let from = tally.ids[0] + (tally.ids[1] - tally.ids[0]) * run / runs;
-                let query = "SELECT id FROM letters INDEXED BY letters_by_fingerprint WHERE fingerprint = ? AND id >= ? AND state = ? ORDER BY id LIMIT ?";
                 let length = share * (run + 1) / runs - share * run / runs;
-                ids.extend(self.letter_ids(
-                    query,
-                    [tally.fingerprint, from, crate::tallies::code(tally.state), length],
-                )?);
+                starts.push([tally.fingerprint, from, code(tally.state), length].map(Into::into));
             }
         }
-        self.rows_of(&ids)
-    }
-
-    pub fn set_fingerprints(&self, letters: &[(LetterId, Arc<Fingerprint>)]) -> Result<()> {
-        self.write(|| {
-            let mut tallies = Tallies::default();
-            for (id, fingerprint) in letters {
-                let query = "SELECT fingerprint, source, state, died_at, digest = ?2
-                             FROM letters JOIN fingerprints ON fingerprints.id = fingerprint WHERE letters.id = ?1";
-                let found = self.rows(query, (id.0, fingerprint.digest.to_le_bytes()), |row| {
-                    Ok((row.get(0)?, row.get(1)?, state_at(row, 2)?, row.get(3)?, row.get(4)?))
-                });
-                let Some((old, source, state, died_at, false)) = found?.pop() else { continue };
-                let new = self.fingerprint_id(source, fingerprint)?;
-                self.execute("UPDATE letters SET fingerprint = ? WHERE id = ?", [new, id.0])?;
-                tallies.remove(old, state);
-                tallies.add(new, state, *id, died_at);
-            }
-            tallies.save(self)?;
-            self.raise_counter("changes", 1)
-        })
+        let query = "SELECT id FROM letters INDEXED BY letters_by_fingerprint
+                     WHERE fingerprint = ? AND id >= ? AND state = ? ORDER BY id LIMIT ?";
+        self.rows_of(&self.rows_for_each(query, starts, |row| row.get(0).map(LetterId))?)
     }
 
     /// A hash of the grouping rules that every letter was fingerprinted with; 0 for none.

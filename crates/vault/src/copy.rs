@@ -47,6 +47,10 @@ impl Vault {
 
     fn copy_table(&self, table: &str, target: &Self) -> Result<()> {
         target.execute(&format!("DELETE FROM {table}"), ())?;
+        let insert = |width, values: &[Value]| {
+            let statement = format!("INSERT INTO {table} VALUES ({})", vec!["?"; width].join(", "));
+            target.db.each_set(&statement, values, &mut |_| Ok(()))
+        };
         let (mut batch, mut bytes, mut width) = (Vec::new(), 0, 0);
         self.rows(&format!("SELECT * FROM {table}"), (), |row| {
             let values = row.values()?;
@@ -54,12 +58,12 @@ impl Vault {
             batch.extend(values);
             if batch.len() >= BATCH_VALUES || bytes >= BATCH_BYTES {
                 bytes = 0;
-                target.db.insert_rows(table, width, &std::mem::take(&mut batch))?;
+                insert(width, &std::mem::take(&mut batch))?;
             }
             Ok(())
         })?;
         if !batch.is_empty() {
-            target.db.insert_rows(table, width, &batch)?;
+            insert(width, &batch)?;
         }
         target.db.renumber(table)
     }

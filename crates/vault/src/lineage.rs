@@ -1,10 +1,12 @@
 //! How letters are related: earlier lives, and possible second deliveries.
 
+use foldhash::HashMap;
 use lazaret_core::{LetterId, Source, State, Uid};
 
-use crate::open::array;
+use crate::open::{array, id_array};
+use crate::revisions::{REVISION, read_revision};
 use crate::tallies::state_at;
-use crate::{JobId, Result, Vault};
+use crate::{JobId, Result, Revision, Vault, sql};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Lineage {
@@ -18,11 +20,48 @@ pub struct Lineage {
     pub archived_from: Option<State>,
 }
 
+/// What an export holds of a letter besides the message as it was delivered.
+#[derive(Debug, Default)]
+pub struct Past {
+    pub archived_from: Option<State>,
+    pub twin: Option<Uid>,
+    pub revisions: Vec<Revision>,
+}
+
+fn uid_at(row: &sql::Row<'_>, column: usize) -> Result<Uid> {
+    Ok(Uid { first_id: LetterId(row.get(column)?), nonce: row.get::<i64>(column + 1)? as u64 })
+}
+
 impl Vault {
-    pub fn find_uid(&self, uid: Uid) -> Result<Option<LetterId>> {
-        let query = "SELECT id FROM letters WHERE id = ?1 AND nonce = ?2 AND imported_as IS NULL
-                     UNION ALL SELECT id FROM letters WHERE imported_as = ?1 AND nonce = ?2";
-        Ok(self.letter_ids(query, (uid.first_id.0, uid.nonce as i64))?.pop())
+    /// Those that the vault holds.
+    pub fn find_uids(&self, uids: impl IntoIterator<Item = Uid>) -> Result<HashMap<Uid, LetterId>> {
+        let query = "SELECT id, id AS first_id, nonce FROM letters WHERE id = ?1 AND nonce = ?2 AND imported_as IS NULL
+                     UNION ALL SELECT id, imported_as, nonce FROM letters WHERE imported_as = ?1 AND nonce = ?2";
+        let sets = uids.into_iter().map(|uid| [uid.first_id.0.into(), (uid.nonce as i64).into()]);
+        let found = self.rows_for_each(query, sets, |row| Ok((uid_at(row, 1)?, LetterId(row.get(0)?))))?;
+        Ok(found.into_iter().collect())
+    }
+
+    /// Of those of `ids` that have one.
+    pub fn pasts(&self, ids: &[LetterId]) -> Result<HashMap<LetterId, Past>> {
+        const AMONG: &str = "IN (SELECT value FROM json_each(?))";
+        let (list, mut pasts) = ([id_array(ids)], HashMap::<_, Past>::default());
+        let archived =
+            format!("SELECT id, archived_from FROM letters WHERE id {AMONG} AND archived_from IS NOT NULL");
+        for (id, state) in self.rows(&archived, list.clone(), |row| Ok((row.get(0)?, state_at(row, 1)?)))? {
+            pasts.entry(LetterId(id)).or_default().archived_from = Some(state);
+        }
+        let twins = format!(
+            "SELECT letter, coalesce(imported_as, id), nonce FROM twins JOIN letters ON id = twin WHERE letter {AMONG}"
+        );
+        for (id, twin) in self.rows(&twins, list.clone(), |row| Ok((row.get(0)?, uid_at(row, 1)?)))? {
+            pasts.entry(LetterId(id)).or_default().twin = Some(twin);
+        }
+        let revisions = format!("{REVISION} WHERE letter {AMONG} ORDER BY letter, number");
+        for (id, revision) in self.rows(&revisions, list, read_revision)? {
+            pasts.entry(id).or_default().revisions.push(revision);
+        }
+        Ok(pasts)
     }
 
     pub fn lineage(&self, id: LetterId) -> Result<Lineage> {

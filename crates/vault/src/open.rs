@@ -2,13 +2,12 @@
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use foldhash::HashMap;
 use lazaret_core::LetterId;
 
-use crate::sql::{Access, Database, Migration, Parameters, Postgres, Row, Sqlite};
-use crate::{Error, Kind, Result};
+use crate::fingerprints::Kinds;
+use crate::sql::{Access, Database, Migration, Parameters, Postgres, Row, Sqlite, Value};
+use crate::{Error, Result};
 
 /// Entry n takes a vault from format n to n + 1. A released entry never changes.
 pub(crate) const MIGRATIONS: &[Migration] =
@@ -19,8 +18,7 @@ pub struct Vault {
     locator: PathBuf,
     /// Whether classes may lag a little behind a running job.
     pub(crate) is_patient: bool,
-    /// By fingerprint, with the value of `classified` that they were read at.
-    pub(crate) kinds: RefCell<(i64, HashMap<i64, Arc<Kind>>)>,
+    pub(crate) kinds: RefCell<Kinds>,
 }
 
 /// For `json_each(?)`.
@@ -147,6 +145,30 @@ impl Vault {
         let mut rows = Vec::new();
         self.db.each_row(query, &parameters.listed(), &mut |row| read(row).map(|value| rows.push(value)))?;
         Ok(rows)
+    }
+
+    /// The rows of [`Database::each_set`].
+    pub(crate) fn rows_for_each<T, const WIDTH: usize>(
+        &self,
+        statement: &str,
+        sets: impl IntoIterator<Item = [Value; WIDTH]>,
+        mut read: impl FnMut(&Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (sets, mut rows) = (Vec::from_iter(sets), Vec::new());
+        if !sets.is_empty() {
+            self.db.each_set(statement, sets.as_flattened(), &mut |row| {
+                read(row).map(|value| rows.push(value))
+            })?;
+        }
+        Ok(rows)
+    }
+
+    pub(crate) fn execute_for_each<const WIDTH: usize>(
+        &self,
+        statement: &str,
+        sets: impl IntoIterator<Item = [Value; WIDTH]>,
+    ) -> Result<()> {
+        self.rows_for_each(statement, sets, |_| Ok(())).map(drop)
     }
 
     /// The one number that a query gives.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use lazaret_core::{Letter, LetterId, Message, Uid};
 
-use crate::chunk::{self, Record};
+use crate::chunk::{self, Record, WHOLE};
 use crate::open::id_array;
 use crate::sql;
 use crate::tallies::state_at;
@@ -23,8 +23,10 @@ impl Vault {
     pub fn load(&self, ids: &[LetterId]) -> Result<Vec<Letter>> {
         self.read(|| {
             let mut letters = self.load_as_delivered(ids)?;
-            for letter in letters.iter_mut().filter(|letter| letter.revision > 0) {
-                if let Some(revision) = self.revisions_where(letter.id, Some(letter.revision))?.pop() {
+            let edited = letters.iter().filter(|letter| letter.revision > 0);
+            let mut revisions = self.numbered_revisions(edited.map(|letter| (letter.id, letter.revision)))?;
+            for letter in &mut letters {
+                if let Some(revision) = revisions.remove(&letter.id) {
                     (letter.message.properties, letter.message.body) = (revision.properties, revision.body);
                 }
             }
@@ -37,6 +39,9 @@ impl Vault {
         const COLUMNS: &str =
             "SELECT id, fingerprint, state, chunk, start, size, nonce, captured_at, died_at,
                                coalesce(imported_as, id), revision FROM letters";
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
         let blank = Kind::default();
         let read = |row: &sql::Row<'_>| {
             let (start, size) = (row.get::<u32>(4)? as usize, row.get::<u32>(5)? as usize);
@@ -70,20 +75,24 @@ impl Vault {
             let is_near = |(_, a): &(Letter, Place), (_, b): &(Letter, Place)| {
                 a.chunk == b.chunk && b.range.start.saturating_sub(a.range.end) <= 2 * b.range.len()
             };
-            for neighbours in found.chunk_by_mut(is_near) {
-                let [(_, first), ..] = neighbours else { continue };
-                let (chunk, start) = (first.chunk, first.range.start);
-                let end = neighbours.last().map_or(start, |(_, last)| last.range.end);
-                let mut bytes = Vec::new();
-                self.db.read_chunk(chunk, Some(start..end), &mut bytes)?;
-                let bytes = Bytes::from(bytes);
+            let part = |neighbours: &[(Letter, Place)]| {
+                let (first, last) = (&neighbours.first()?.1, &neighbours.last()?.1);
+                Some((first.chunk, first.range.start..last.range.end))
+            };
+            let parts: Vec<_> = found.chunk_by(is_near).filter_map(part).collect();
+            let kinds = self.kinds(found.iter().map(|(_, place)| place.fingerprint))?;
+            let mut groups = found.chunk_by_mut(is_near).zip(&parts);
+            self.db.read_chunks(&parts, &mut |bytes| {
+                let Some((neighbours, (_, read))) = groups.next() else { return Ok(()) };
+                let bytes = Bytes::from(std::mem::take(bytes));
                 for (letter, place) in neighbours {
-                    let kind = self.kind(place.fingerprint)?;
+                    let kind = kinds.of(place.fingerprint)?;
                     (letter.class, letter.source) = (kind.class.clone(), kind.source.clone());
                     (letter.origin, letter.reason) = (kind.origin.clone(), kind.reason.clone());
-                    letter.message = Record::at(&bytes, place.range.start - start)?.message(&bytes)?;
+                    letter.message = Record::at(&bytes, place.range.start - read.start)?.message(&bytes)?;
                 }
-            }
+                Ok(())
+            })?;
             Ok(found.into_iter().map(|(letter, _)| letter).collect())
         })
     }
@@ -100,19 +109,19 @@ impl Vault {
         self.read(|| {
             let query = "SELECT id FROM chunks WHERE id <= ?2 AND id >= coalesce((SELECT max(id) FROM chunks WHERE id <= ?1), 0) ORDER BY id";
             let mut candidates = self.letter_ids("SELECT DISTINCT letter FROM revisions WHERE letter > ? AND letter <= ?", [after.0, last.0])?;
-            let mut bytes = Vec::new();
-            for LetterId(chunk) in self.letter_ids(query, [after.0 + 1, last.0])? {
-                self.db.read_chunk(chunk, None, &mut bytes)?;
-                let mut hit = find(&bytes, 0);
-                for record in chunk::records(&bytes) {
+            let chunks = self.rows(query, [after.0 + 1, last.0], |row| Ok((row.get(0)?, WHOLE)))?;
+            self.db.read_chunks(&chunks, &mut |bytes| {
+                let mut hit = find(bytes, 0);
+                for record in chunk::records(bytes) {
                     let record = record?;
                     let is_hit = hit.is_some_and(|at| at < record.range.end);
                     if is_hit {
-                        hit = find(&bytes, record.range.end);
+                        hit = find(bytes, record.range.end);
                     }
                     candidates.extend(Some(record.id).filter(|id| (is_hit || record.is_encoded) && after < *id && *id <= last));
                 }
-            }
+                Ok(())
+            })?;
             candidates.sort_unstable();
             candidates.dedup();
             Ok(candidates)

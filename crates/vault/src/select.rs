@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use lazaret_core::{LetterId, Millis, Source, State};
+use lazaret_core::{LetterId, Millis, State};
 use serde_json::json;
 
 use crate::append::message_key;
 use crate::open::{array, id_array};
-use crate::sql;
+use crate::sql::{self, ToSql};
 use crate::tallies::{code, state_at};
-use crate::{Error, Result, Vault};
+use crate::{Kind, Result, Vault};
 
 /// Each list admits any of its entries, and everything if it is empty.
 #[derive(Debug, Clone, Default)]
@@ -28,16 +28,6 @@ pub struct Filter {
     pub after: Option<LetterId>,
     /// Letters up to this one.
     pub through: Option<LetterId>,
-}
-
-/// What the letters of one fingerprint share.
-#[derive(Debug, Default)]
-pub struct Kind {
-    fingerprint: i64,
-    pub class: Arc<str>,
-    pub origin: Option<Arc<str>>,
-    pub reason: Arc<str>,
-    pub source: Arc<Source>,
 }
 
 #[derive(Debug, Clone)]
@@ -120,48 +110,25 @@ const WANTED: &str =
     "((1 << CAST(state AS INTEGER)) & ?1) <> 0 AND died_at >= ?2 AND died_at < ?3 AND id > ?4 AND id <= ?5";
 
 impl Vault {
-    pub(crate) fn kind(&self, fingerprint: i64) -> Result<Arc<Kind>> {
-        if let Some(known) = self.kinds.borrow().1.get(&fingerprint) {
-            return Ok(known.clone());
-        }
-        let query = "SELECT coalesce(class, ''), origin, reason, broker, address, vhost, queue
-                     FROM fingerprints JOIN sources ON sources.id = source WHERE fingerprints.id = ?";
-        let kind = self.rows(query, [fingerprint], |row| {
-            let source =
-                Source { broker: row.get(3)?, address: row.get(4)?, vhost: row.get(5)?, queue: row.get(6)? };
-            Ok(Arc::new(Kind {
-                fingerprint,
-                class: row.get(0)?,
-                origin: row.get(1)?,
-                reason: row.get(2)?,
-                source: source.into(),
-            }))
-        })?;
-        let kind =
-            kind.into_iter().next().ok_or_else(|| Error::Damaged("a letter has no fingerprint".into()))?;
-        let kinds = &mut self.kinds.borrow_mut().1;
-        if kinds.len() >= 1 << 16 {
-            kinds.clear();
-        }
-        kinds.insert(fingerprint, kind.clone());
-        Ok(kind)
-    }
-
     pub(crate) fn tallies(&self, filter: &Filter) -> Result<Vec<Tally>> {
-        let query = "
-            SELECT fingerprint, class, state, letters, first_id, last_id, first_death, last_death
+        let mut query = "SELECT fingerprint, class, state, letters, first_id, last_id, first_death, last_death
             FROM tallies JOIN fingerprints ON fingerprints.id = fingerprint JOIN sources ON sources.id = source
-            WHERE class IS NOT NULL AND ((1 << CAST(state AS INTEGER)) & ?5) <> 0 AND last_death >= ?6 AND first_death < ?7
-              AND (class IN (SELECT value FROM json_each(?1)) OR ?1 IS NULL)
-              AND (coalesce(origin, 'unknown') IN (SELECT value FROM json_each(?2)) OR ?2 IS NULL)
-              AND (queue IN (SELECT value FROM json_each(?3)) OR ?3 IS NULL)
-              AND (reason IN (SELECT value FROM json_each(?4)) OR ?4 IS NULL)
-            ORDER BY fingerprint, state";
-        let [classes, origins, queues, reasons] =
-            [&filter.classes, &filter.origins, &filter.queues, &filter.reasons]
-                .map(|list| (!list.is_empty()).then(|| json!(list).to_string()));
+            WHERE class IS NOT NULL AND ((1 << CAST(state AS INTEGER)) & ?) <> 0 AND last_death >= ? AND first_death < ?"
+            .to_owned();
         let [since, until] = filter.deaths();
-        self.rows(query, (classes, origins, queues, reasons, filter.state_bits(), since, until), |row| {
+        let mut parameters = vec![sql::Value::from(filter.state_bits()), since.into(), until.into()];
+        let lists = [
+            ("class", &filter.classes),
+            ("coalesce(origin, 'unknown')", &filter.origins),
+            ("queue", &filter.queues),
+            ("reason", &filter.reasons),
+        ];
+        for (column, list) in lists.into_iter().filter(|(_, list)| !list.is_empty()) {
+            query += &format!(" AND {column} IN (SELECT value FROM json_each(?))");
+            parameters.push(json!(list).to_string().into());
+        }
+        let parameters: Vec<&dyn ToSql> = parameters.iter().map(|value| value as _).collect();
+        let mut tallies = self.rows(&query, &parameters[..], |row| {
             Ok(Tally {
                 fingerprint: row.get(0)?,
                 class: row.get(1)?,
@@ -170,7 +137,9 @@ impl Vault {
                 ids: [row.get(4)?, row.get(5)?],
                 deaths: [row.get(6)?, row.get(7)?],
             })
-        })
+        })?;
+        tallies.sort_unstable_by_key(|tally| (tally.ids[0], tally.fingerprint));
+        Ok(tallies)
     }
 
     pub fn scan(&self, filter: &Filter) -> Result<Scan> {
@@ -228,8 +197,9 @@ impl Vault {
     }
 
     fn with_kinds(&self, rows: Vec<Bare>) -> Result<Vec<Row>> {
+        let kinds = self.kinds(rows.iter().map(|row| row.fingerprint))?;
         let row = |Bare { id, fingerprint, state, died_at, size, revision }| {
-            Ok(Row { id, state, died_at, size, revision, kind: self.kind(fingerprint)? })
+            Ok(Row { id, state, died_at, size, revision, kind: kinds.of(fingerprint)?.clone() })
         };
         rows.into_iter().map(row).collect()
     }

@@ -226,9 +226,10 @@ impl Vault {
     /// The number of letters in each class, of those from one broker that `filter` admits as [`Vault::class_counts`] does.
     pub fn classes_on(&self, on: &Source, filter: &Filter) -> Result<BTreeMap<String, u64>> {
         self.form_classes()?;
-        let mut counts = BTreeMap::new();
-        for tally in self.tallies(filter)? {
-            if self.kind(tally.fingerprint)?.source.is_on(on) {
+        let (tallies, mut counts) = (self.tallies(filter)?, BTreeMap::new());
+        let kinds = self.kinds(tallies.iter().map(|tally| tally.fingerprint))?;
+        for tally in tallies {
+            if kinds.of(tally.fingerprint)?.source.is_on(on) {
                 *counts.entry(tally.class).or_default() += tally.letters as u64;
             }
         }

@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use lazaret_core::{LetterId, Millis, State};
 
-use crate::sql;
+use crate::open::array;
+use crate::sql::{self, Value};
 use crate::{Error, Result, Vault};
 
 /// How a state is stored. The numbers are part of the format.
@@ -56,29 +57,40 @@ impl Tallies {
 
     /// Call it after the letters have changed.
     pub(crate) fn save(self, vault: &Vault) -> Result<()> {
-        for ((fingerprint, state), Added { letters, ids, deaths }) in self.added {
-            vault.execute(
-                "INSERT INTO tallies AS old VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (fingerprint, state) DO UPDATE SET
-                   letters = old.letters + ?3, first_id = least(old.first_id, ?4), last_id = greatest(old.last_id, ?5),
-                   first_death = least(old.first_death, ?6), last_death = greatest(old.last_death, ?7)",
-                (fingerprint, code(state), letters, ids[0], ids[1], deaths[0], deaths[1]),
-            )?;
-        }
-        for ((fingerprint, state), letters) in self.removed {
-            let change = (fingerprint, code(state), letters);
-            if vault
-                .execute("DELETE FROM tallies WHERE fingerprint = ? AND state = ? AND letters <= ?", change)?
-                == 0
-            {
-                vault.execute(
-                    "UPDATE tallies SET letters = letters - ?3, first_id = (
-                       SELECT id FROM letters INDEXED BY letters_by_fingerprint
-                       WHERE fingerprint = ?1 AND id >= first_id AND state = ?2 ORDER BY id LIMIT 1)
-                     WHERE fingerprint = ?1 AND state = ?2",
-                    change,
-                )?;
-            }
+        let added = self.added.into_iter().map(|((fingerprint, state), Added { letters, ids, deaths })| {
+            [fingerprint, code(state), letters, ids[0], ids[1], deaths[0], deaths[1]]
+        });
+        vault.execute_for_each(
+            "INSERT INTO tallies AS old VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (fingerprint, state) DO UPDATE SET
+               letters = old.letters + excluded.letters,
+               first_id = least(old.first_id, excluded.first_id), last_id = greatest(old.last_id, excluded.last_id),
+               first_death = least(old.first_death, excluded.first_death), last_death = greatest(old.last_death, excluded.last_death)",
+            in_order(added),
+        )?;
+        let removed =
+            self.removed.iter().map(|((fingerprint, state), letters)| [*fingerprint, code(*state), *letters]);
+        vault.execute_for_each(
+            "UPDATE tallies SET letters = letters - ?3, first_id = CASE WHEN letters <= ?3 THEN 0 ELSE (
+               SELECT id FROM letters INDEXED BY letters_by_fingerprint
+               WHERE fingerprint = ?1 AND id >= first_id AND state = ?2 ORDER BY id LIMIT 1) END
+             WHERE fingerprint = ?1 AND state = ?2",
+            in_order(removed),
+        )?;
+        if !self.removed.is_empty() {
+            let statement =
+                "DELETE FROM tallies WHERE letters <= 0 AND fingerprint IN (SELECT value FROM json_each(?))";
+            vault
+                .execute(statement, [array(self.removed.into_keys().map(|(fingerprint, _)| fingerprint))])?;
         }
         Ok(())
     }
+}
+
+/// Neighbouring rows then follow one another, and share their pages.
+fn in_order<const WIDTH: usize>(
+    rows: impl Iterator<Item = [i64; WIDTH]>,
+) -> impl Iterator<Item = [Value; WIDTH]> {
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_unstable();
+    rows.into_iter().map(|row| row.map(Into::into))
 }

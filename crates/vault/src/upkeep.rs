@@ -52,10 +52,9 @@ impl Vault {
         self.read(|| {
             let mut faults = self.db.faults()?;
             let mut intact = 0;
-            for LetterId(id) in self.letter_ids("SELECT id FROM chunks", ())? {
-                let mut bytes = Vec::new();
-                self.db.read_chunk(id, None, &mut bytes)?;
-                let bytes = Bytes::from(bytes);
+            let chunks = self.rows("SELECT id FROM chunks", (), |row| Ok((row.get(0)?, chunk::WHOLE)))?;
+            self.db.read_chunks(&chunks, &mut |bytes| {
+                let bytes = Bytes::from(std::mem::take(bytes));
                 for record in chunk::records(&bytes) {
                     match record.and_then(|record| record.message(&bytes)) {
                         Ok(_) => intact += 1,
@@ -63,7 +62,8 @@ impl Vault {
                         Err(error) => return Err(error),
                     }
                 }
-            }
+                Ok(())
+            })?;
             let counts = self.reconcile()?;
             let miscounted = "SELECT fingerprint, state, count(*), min(id) FROM letters GROUP BY 1, 2
                               EXCEPT SELECT fingerprint, state, letters, first_id FROM tallies";
@@ -106,21 +106,22 @@ impl Vault {
 
     fn rewrite_chunk(&self, chunk: i64, mut gone: Vec<LetterId>) -> Result<()> {
         gone.sort_unstable();
-        let (mut old, mut kept) = (Vec::new(), Vec::new());
-        self.db.read_chunk(chunk, None, &mut old)?;
+        let (mut old, mut kept, mut shifts) = (Vec::new(), Vec::new(), Vec::new());
+        self.db.read_chunks(&[(chunk, chunk::WHOLE)], &mut |bytes| {
+            old = std::mem::take(bytes);
+            Ok(())
+        })?;
         let mut records = chunk::records(&old).collect::<Result<Vec<_>>>()?;
         records.retain(|record| gone.binary_search(&record.id).is_err());
         for neighbours in records.chunk_by(|one, next| one.range.end == next.range.start) {
             let (Some(first), Some(last)) = (neighbours.first(), neighbours.last()) else { continue };
             let shift = (first.range.start - kept.len()) as i64;
-            if shift > 0 {
-                self.execute(
-                    "UPDATE letters SET start = start - ? WHERE id BETWEEN ? AND ?",
-                    [shift, first.id.0, last.id.0],
-                )?;
-            }
+            shifts.extend(
+                neighbours.iter().filter(|_| shift > 0).map(|record| [shift.into(), record.id.0.into()]),
+            );
             kept.extend_from_slice(&old[first.range.start..last.range.end]);
         }
+        self.execute_for_each("UPDATE letters SET start = start - ? WHERE id = ?", shifts)?;
         match kept.is_empty() {
             true => self.execute("DELETE FROM chunks WHERE id = ?", [chunk]),
             false => self.execute("UPDATE chunks SET records = ? WHERE id = ?", (kept, chunk)),

@@ -21,6 +21,7 @@ mod watermill;
 mod wolverine;
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use lazaret_amqp::TableBuilder;
 use serde_json::Value;
@@ -119,10 +120,23 @@ fn is_listed(patterns: &[&str], name: &[u8]) -> bool {
 
 impl Framework {
     pub fn of(view: &View<'_>) -> Option<&'static Self> {
+        /// Every sign with its framework's rank, by its first byte. Most headers are then held against none.
+        static SIGNS: LazyLock<Vec<Vec<(&str, usize)>>> = LazyLock::new(|| {
+            let all = || {
+                (0..)
+                    .zip(ALL)
+                    .flat_map(|(rank, framework)| framework.signs.iter().map(move |sign| (*sign, rank)))
+            };
+            (0..=u8::MAX)
+                .map(|first| all().filter(|(sign, _)| sign.bytes().next() == Some(first)).collect())
+                .collect()
+        });
+        let rank = |name: &[u8]| {
+            let mut signs = SIGNS[usize::from(*name.first()?)].iter();
+            signs.find(|(sign, _)| is_listed(&[sign], name)).map(|(_, rank)| *rank)
+        };
         let signed = view.headers().filter(|header| !death::is_broker_header(header.name));
-        let best = signed
-            .filter_map(|header| ALL.iter().position(|framework| is_listed(framework.signs, header.name)))
-            .min();
+        let best = signed.filter_map(|header| rank(header.name)).min();
         let unsigned =
             ALL.iter().take(best.unwrap_or(ALL.len())).find(|framework| (framework.recognise)(view));
         unsigned.or_else(|| ALL.get(best?)).copied()

@@ -55,8 +55,8 @@ impl Outgoing {
         on_stripped: &mut dyn FnMut(&[u8]),
     ) -> Result<Self, Skip> {
         let view = letter.message.view();
-        let failure = Failure::read(&view, letter.origin.as_deref());
         let framework = Framework::of(&view);
+        let failure = Failure::under(framework, &view, letter.origin.as_deref());
         let fresh = framework
             .map_or_else(|| Ok(FreshStart::default()), |framework| (framework.fresh_start)(&view))?;
         let mut message = fresh.replacement.unwrap_or_else(|| letter.message.clone());

@@ -1,6 +1,6 @@
 //! Which letters go to one target next: a canary of each class, then a wider step, then the rest.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
@@ -128,14 +128,20 @@ impl Ramp {
         classes.into_iter().for_each(|class| self.lanes.entry(class).or_default().steps_passed += 1);
     }
 
-    /// Sends no more of `class`. Gives how many of its letters stay behind, or `None` if it was stopped before.
-    pub fn stop(&mut self, class: u32) -> Option<u64> {
-        let lane = self.lanes.get_mut(&class).filter(|lane| !lane.stopped)?;
-        lane.stopped = true;
-        let before = self.unsent();
-        self.held.retain(|letter| letter.class != class);
-        self.step.retain(|letter| letter.class != class);
-        Some(before - self.unsent())
+    /// Sends no more of `classes`. Gives those that were not stopped before, with how many of their letters stay behind.
+    pub fn stop(&mut self, classes: impl IntoIterator<Item = u32>) -> BTreeMap<u32, u64> {
+        let is_new = |class: &u32| {
+            self.lanes.get_mut(class).is_some_and(|lane| !std::mem::replace(&mut lane.stopped, true))
+        };
+        let mut stopped: BTreeMap<_, _> =
+            classes.into_iter().filter(is_new).map(|class| (class, 0)).collect();
+        if !stopped.is_empty() {
+            let mut goes_on =
+                |letter: &Waiting| stopped.get_mut(&letter.class).map(|behind| *behind += 1).is_none();
+            self.held.retain(&mut goes_on);
+            self.step.retain(&mut goes_on);
+        }
+        stopped
     }
 
     /// Whether `class` has yet to pass its canary.
@@ -173,7 +179,7 @@ mod tests {
     fn widens_each_class_and_a_stopped_one_holds_no_other_back() {
         let mut ramp = ramp((0..4000).map(|n| n % 2), false);
         assert_eq!(step(&mut ramp).len(), 10);
-        assert_eq!(ramp.stop(0), Some(1995));
+        assert_eq!([ramp.stop([0]), ramp.stop([0])], [[(0, 1995)].into(), [].into()]);
         assert_eq!([step(&mut ramp).len(), step(&mut ramp).len(), step(&mut ramp).len()], [100, 1895, 0]);
     }
 

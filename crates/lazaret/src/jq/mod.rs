@@ -6,8 +6,8 @@
 pub(crate) mod worker;
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdin, Command, Stdio};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
 use std::time::Duration;
 
 use lazaret_core::{Error, Result, json};
@@ -15,6 +15,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const TIME_PER_LETTER: Duration = Duration::from_secs(5);
+/// Inputs go to the worker in batches of about so many bytes.
+const BATCH_BYTES: usize = 64 << 10;
+
+/// What the expression gave for one input, or why it failed on it.
+pub(crate) type Answer = Result<Value, String>;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Mode {
@@ -26,7 +31,8 @@ pub(crate) enum Mode {
 
 pub(crate) struct Jq {
     worker: Child,
-    questions: ChildStdin,
+    /// A thread writes them, so that a worker which has stopped reading cannot hold us up.
+    questions: Sender<Vec<u8>>,
     answers: Receiver<String>,
 }
 
@@ -45,24 +51,48 @@ impl Jq {
             .stderr(Stdio::null())
             .spawn()
             .map_err(failed)?;
-        let (questions, output) =
+        let (mut input, output) =
             worker.stdin.take().zip(worker.stdout.take()).ok_or_else(|| failed("no pipes"))?;
-        let (sender, answers) = sync_channel(1);
+        let (sender, answers) = sync_channel(16);
         std::thread::spawn(move || {
             BufReader::new(output).lines().map_while(|line| line.ok()).try_for_each(|line| sender.send(line))
         });
-        let mut jq = Self { worker, questions, answers };
-        jq.run(&serde_json::json!([program, mode]))?
-            .map_err(|cause| Error::input(format!("the jq expression is not valid: {cause}")))?;
+        let (questions, unwritten) = channel::<Vec<u8>>();
+        std::thread::spawn(move || unwritten.iter().try_for_each(|lines| input.write_all(&lines)));
+        let _ = questions.send(format!("{}\n", serde_json::json!([program, mode])).into());
+        let jq = Self { worker, questions, answers };
+        jq.answer()?.map_err(|cause| Error::input(format!("the jq expression is not valid: {cause}")))?;
         Ok(jq)
     }
 
-    /// The inner error is the expression's failure on this input; the outer one ends the command.
-    pub(crate) fn run(&mut self, input: &Value) -> Result<Result<Value, String>> {
-        let mut line = serde_json::to_vec(input).map_err(failed)?;
-        line.push(b'\n');
-        // If the worker has died, the missing answer says so.
-        let _ = self.questions.write_all(&line);
+    /// Gives `take` each item with its input and its answer. The worker has one batch while the next is made.
+    pub(crate) fn run_each<T>(
+        &self,
+        mut inputs: impl Iterator<Item = (T, Value)>,
+        mut take: impl FnMut(T, Value, Answer),
+    ) -> Result<()> {
+        let mut asked = Vec::new();
+        loop {
+            let (mut batch, mut lines) = (Vec::new(), Vec::new());
+            while lines.len() < BATCH_BYTES
+                && let Some((item, input)) = inputs.next()
+            {
+                serde_json::to_writer(&mut lines, &input).map_err(failed)?;
+                lines.push(b'\n');
+                batch.push((item, input));
+            }
+            // If the worker has died, the missing answer says so.
+            let _ = self.questions.send(lines);
+            for (item, input) in std::mem::replace(&mut asked, batch) {
+                take(item, input, self.answer()?);
+            }
+            if asked.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn answer(&self) -> Result<Answer> {
         let problem = match self.answers.recv_timeout(TIME_PER_LETTER) {
             Ok(answer) => {
                 return Ok(match answer.strip_prefix(worker::FAILURE) {

@@ -1,8 +1,10 @@
 //! Repairing letters. Each edit is a new revision, and the message as delivered is kept.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use lazaret_amqp::{Property, TableBuilder};
 use lazaret_core::body::{MAX_DECODED, Unpacked};
 use lazaret_core::replay::Skip;
@@ -15,6 +17,7 @@ use crate::jq::{self, Jq};
 use crate::ops::document::describe;
 use crate::selection::Cursor;
 
+const EDITABLE: [&str; 3] = ["JSON", "XML", "text"];
 const DIFFS: usize = 3;
 const MOST_DIFF_LINES: usize = 60;
 
@@ -60,6 +63,36 @@ fn keep_order(old: &Value, new: &mut Value) {
     }
 }
 
+/// The message's body with another content, compressed and wrapped as it was.
+fn repack<'a>(
+    message: &Message,
+    content: impl FnOnce(&Unpacked<'_>) -> Result<Cow<'a, [u8]>, Skip>,
+) -> Result<Bytes, Skip> {
+    let view = message.view();
+    let unpacked =
+        Unpacked::new(&view, MAX_DECODED).map_err(|opaque| format!("its body is {}", opaque.describe()))?;
+    match content(&unpacked)? {
+        plain if *unpacked.bytes == *plain => Ok(message.body.clone()),
+        plain => unpacked.pack(&plain).map(Into::into).map_err(|cause| cause.to_string().into()),
+    }
+}
+
+/// The body that the expression's `answer` makes of one that was `old` in `format`.
+fn rewrite(message: &Message, format: &str, old: &Value, answer: jq::Answer) -> Result<Bytes, Skip> {
+    let mut new = answer.map_err(|cause| format!("the expression failed: {cause}"))?;
+    if new == *old {
+        return Ok(message.body.clone());
+    }
+    keep_order(old, &mut new);
+    let text = new.as_str().filter(|_| format != "JSON").map_or_else(|| new.to_string(), Into::into);
+    repack(message, |Unpacked { charset, .. }| match charset.encode(&text) {
+        (bytes, used, false) if used == *charset => Ok(bytes),
+        _ => Err(format!("the result cannot be written in its charset, {}", charset.name()).into()),
+    })
+}
+
+type Bodies = HashMap<LetterId, Result<Bytes, Skip>>;
+
 struct Editor<'a> {
     context: &'a Context,
     edit: &'a Edit,
@@ -67,48 +100,31 @@ struct Editor<'a> {
 }
 
 impl Editor<'_> {
-    fn new_body(&mut self, message: &Message) -> Result<Result<Bytes, Skip>> {
-        let view = message.view();
-        let unpacked = Unpacked::new(&view, MAX_DECODED);
-        let plain = match (&self.edit.body, &mut self.jq, &unpacked) {
-            (None, None, _) => return Ok(Ok(message.body.clone())),
-            (_, _, Err(opaque)) => return Ok(Err(format!("its body is {}", opaque.describe()).into())),
-            (Some(body), ..) => body.clone(),
-            (None, Some(jq), Ok(unpacked)) => {
-                let old = self.context.config.decoder.decode(&view);
-                if !["JSON", "XML", "text"].contains(&old.format) {
-                    return Ok(Err(format!(
-                        "its body is {}, and only JSON and text can be edited",
-                        old.format
-                    )
-                    .into()));
-                }
-                let mut new = match jq.run(&old.value)? {
-                    Ok(new) if new == old.value => return Ok(Ok(message.body.clone())),
-                    Ok(new) => new,
-                    Err(cause) => return Ok(Err(format!("the expression failed: {cause}").into())),
-                };
-                keep_order(&old.value, &mut new);
-                let text =
-                    new.as_str().filter(|_| old.format != "JSON").map_or_else(|| new.to_string(), Into::into);
-                match unpacked.charset.encode(&text) {
-                    (bytes, used, false) if used == unpacked.charset => bytes.into_owned().into(),
-                    _ => {
-                        return Ok(Err(format!(
-                            "the result cannot be written in its charset, {}",
-                            unpacked.charset.name()
-                        )
-                        .into()));
-                    }
-                }
-            }
-        };
-        Ok(match unpacked {
-            Ok(unpacked) if *unpacked.bytes != *plain => {
-                unpacked.pack(&plain).map(Into::into).map_err(|cause| cause.to_string().into())
-            }
-            _ => Ok(message.body.clone()),
-        })
+    /// Of those letters that the expression applies to.
+    fn transform(&self, letters: &[Letter]) -> Result<Bodies> {
+        let mut bodies = Bodies::default();
+        let Some(jq) = &self.jq else { return Ok(bodies) };
+        let inputs = letters.iter().filter(|letter| letter.state == State::Captured).filter_map(|letter| {
+            let old = self.context.config.decoder.decode(&letter.message.view());
+            EDITABLE.contains(&old.format).then_some(((letter, old.format), old.value))
+        });
+        jq.run_each(inputs, |(letter, format), old, answer| {
+            bodies.insert(letter.id, rewrite(&letter.message, format, &old, answer));
+        })?;
+        Ok(bodies)
+    }
+
+    fn new_body(&self, letter: &Letter, transformed: &mut Bodies) -> Result<Bytes, Skip> {
+        let message = &letter.message;
+        match (&self.edit.body, transformed.remove(&letter.id)) {
+            (Some(body), _) => repack(message, |_| Ok(body[..].into())),
+            (None, Some(body)) => body,
+            (None, None) if self.jq.is_none() => Ok(message.body.clone()),
+            (None, None) => repack(message, |_| {
+                let format = self.context.config.decoder.decode(&message.view()).format;
+                Err(format!("its body is {format}, and only JSON and text can be edited").into())
+            }),
+        }
     }
 
     fn new_properties(&self, message: &Message) -> Result<Bytes> {
@@ -135,8 +151,9 @@ impl Editor<'_> {
     }
 
     fn new_message(
-        &mut self,
+        &self,
         letter: &Letter,
+        transformed: &mut Bodies,
         delivered: impl FnOnce() -> Result<Option<Letter>>,
     ) -> Result<Result<Message, Skip>> {
         if letter.state != State::Captured {
@@ -150,7 +167,11 @@ impl Editor<'_> {
             return Ok(delivered()?.map(|delivered| delivered.message).ok_or("it has been pruned".into()));
         }
         let properties = self.new_properties(&letter.message)?;
-        Ok(self.new_body(&letter.message)?.map(|body| Message { properties, body, ..letter.message.clone() }))
+        Ok(self.new_body(letter, transformed).map(|body| Message {
+            properties,
+            body,
+            ..letter.message.clone()
+        }))
     }
 }
 
@@ -189,12 +210,14 @@ pub fn run(
 ) -> Result<EditReport> {
     let vault = context.vault();
     let jq = edit.jq.as_deref().map(|program| Jq::start(program, jq::Mode::Transform)).transpose()?;
-    let (mut editor, mut report) = (Editor { context, edit, jq }, EditReport::default());
+    let (editor, mut report) = (Editor { context, edit, jq }, EditReport::default());
     let mut cursor = Cursor::over(&vault, &context.config, ids.to_vec(), &[])?;
     while let letters @ [_, ..] = &cursor.next_letters(&vault)?[..] {
-        let mut edited = Vec::new();
+        let (mut edited, mut transformed) = (Vec::new(), editor.transform(letters)?);
         for letter in letters {
-            match editor.new_message(letter, || Ok(vault.load_as_delivered(&[letter.id])?.pop()))? {
+            match editor
+                .new_message(letter, &mut transformed, || Ok(vault.load_as_delivered(&[letter.id])?.pop()))?
+            {
                 Ok(message) if message == letter.message => report.unchanged += 1,
                 Ok(message) => {
                     let new = Letter { message, ..letter.clone() };

@@ -51,6 +51,8 @@ CREATE TABLE letters (
     job INTEGER,                          -- the last that set out to send it
     archived_from INTEGER
 );
+-- With room for a second version of each row, a change of state touches no index.
+/* ALTER TABLE letters SET (fillfactor = 48); */
 CREATE INDEX letters_by_fingerprint ON letters (fingerprint /*, id */);
 -- Message ids are random, so one index over them all would have every page rewritten by every commit.
 -- Divided by age, a commit touches only the newest part, and a look-up probes each part.

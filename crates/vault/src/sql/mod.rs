@@ -45,8 +45,14 @@ pub(crate) trait Database: Send {
 
     fn execute(&self, statement: &str, parameters: &[&dyn ToSql]) -> Result<usize>;
 
-    /// `values` holds whole rows of `width` columns, one after another.
-    fn insert_rows(&self, table: &str, width: usize, values: &[Value]) -> Result<()>;
+    /// Runs a `SELECT`, an `INSERT` with `VALUES`, or an `UPDATE` with `WHERE`, for each of the sets of parameters
+    /// that lie one after another in `values`. A server is asked only once. No two sets may change one row.
+    fn each_set(
+        &self,
+        statement: &str,
+        values: &[Value],
+        visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()>;
 
     fn is_in_transaction(&self) -> bool;
 
@@ -55,10 +61,15 @@ pub(crate) trait Database: Send {
     /// After a commit, all is on disk.
     fn end(&self, commit: bool) -> Result<()>;
 
-    fn write_chunk(&self, chunk: i64, parts: &[&[u8]]) -> Result<()>;
+    /// Each is its id, and its bytes in pieces.
+    fn write_chunks(&self, chunks: &[(i64, Vec<&[u8]>)]) -> Result<()>;
 
-    /// All of it, if there is no `part`.
-    fn read_chunk(&self, chunk: i64, part: Option<Range<usize>>, into: &mut Vec<u8>) -> Result<()>;
+    /// Visits the bytes of each part in turn. A range ends with its chunk, and `visit` must not use the database.
+    fn read_chunks(
+        &self,
+        parts: &[(i64, Range<usize>)],
+        visit: &mut dyn FnMut(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()>;
 
     /// `None` while another has it. A lock that is `single_use` is never asked for again.
     fn try_lock(&self, name: &str, single_use: bool) -> Result<Option<Box<dyn Lock>>>;

@@ -187,10 +187,20 @@ impl Database for Sqlite {
             .execute(params_from_iter(parameters.iter().map(|value| value.to_value())))?)
     }
 
-    fn insert_rows(&self, table: &str, width: usize, values: &[Value]) -> Result<()> {
-        let mut insert =
-            self.prepare(&format!("INSERT INTO {table} VALUES ({})", vec!["?"; width].join(", ")))?;
-        Ok(values.chunks(width).try_for_each(|row| insert.execute(params_from_iter(row)).map(drop))?)
+    fn each_set(
+        &self,
+        statement: &str,
+        values: &[Value],
+        visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement = self.prepare(statement)?;
+        for set in values.chunks(statement.parameter_count()) {
+            let mut rows = statement.query(params_from_iter(set))?;
+            while let Some(row) = rows.next()? {
+                visit(&Row::Borrowed(row))?;
+            }
+        }
+        Ok(())
     }
 
     fn is_in_transaction(&self) -> bool {
@@ -209,21 +219,34 @@ impl Database for Sqlite {
     }
 
     /// Writes into the row's pages directly, so that a large body is never copied whole.
-    fn write_chunk(&self, chunk: i64, parts: &[&[u8]]) -> Result<()> {
-        let size: usize = parts.iter().map(|part| part.len()).sum();
-        let blank =
-            ZeroBlob(size.try_into().map_err(|_| rusqlite::Error::IntegralValueOutOfRange(1, size as i64))?);
-        self.prepare("INSERT INTO chunks VALUES (?, ?)")?.execute((chunk, blank))?;
-        let mut blob = self.db.blob_open(MAIN_DB, c"chunks", c"records", chunk, false)?;
-        parts.iter().try_fold(0, |at, part| blob.write_at(part, at).map(|()| at + part.len()))?;
-        Ok(blob.close()?)
+    fn write_chunks(&self, chunks: &[(i64, Vec<&[u8]>)]) -> Result<()> {
+        for (chunk, parts) in chunks {
+            let size: usize = parts.iter().map(|part| part.len()).sum();
+            let too_large = |_| rusqlite::Error::IntegralValueOutOfRange(1, size as i64);
+            let blank = ZeroBlob(size.try_into().map_err(too_large)?);
+            self.prepare("INSERT INTO chunks VALUES (?, ?)")?.execute((chunk, blank))?;
+            let mut blob = self.db.blob_open(MAIN_DB, c"chunks", c"records", *chunk, false)?;
+            parts.iter().try_fold(0, |at, part| blob.write_at(part, at).map(|()| at + part.len()))?;
+            blob.close()?;
+        }
+        Ok(())
     }
 
-    fn read_chunk(&self, chunk: i64, part: Option<Range<usize>>, into: &mut Vec<u8>) -> Result<()> {
-        let blob = self.db.blob_open(MAIN_DB, c"chunks", c"records", chunk, true)?;
-        let part = part.unwrap_or(0..blob.len());
-        into.resize(part.len(), 0);
-        Ok(blob.read_at_exact(into, part.start)?)
+    fn read_chunks(
+        &self,
+        parts: &[(i64, Range<usize>)],
+        visit: &mut dyn FnMut(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let mut bytes = Vec::new();
+        for of_one in parts.chunk_by(|one, next| one.0 == next.0) {
+            let blob = self.db.blob_open(MAIN_DB, c"chunks", c"records", of_one[0].0, true)?;
+            for (_, range) in of_one {
+                bytes.resize(range.end.min(blob.len()).saturating_sub(range.start), 0);
+                blob.read_at_exact(&mut bytes, range.start)?;
+                visit(&mut bytes)?;
+            }
+        }
+        Ok(())
     }
 
     fn try_lock(&self, name: &str, single_use: bool) -> Result<Option<Box<dyn Lock>>> {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use lazaret_amqp::Properties;
 use lazaret_core::{Letter, Message, Millis, Result, Source, State, Uid};
-use lazaret_vault::{Imported, Revision, Vault};
+use lazaret_vault::{Imported, Past, Revision};
 use serde::{Deserialize, Serialize};
 
 use crate::time::rfc3339;
@@ -137,25 +137,20 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub(super) fn with_history(letter: &'a Letter, vault: &Vault) -> Result<Self> {
-        let mut record = Self::of(letter);
-        if matches!(letter.state, State::InDoubt | State::Archived) {
-            let lineage = vault.lineage(letter.id)?;
-            record.archived_from = lineage.archived_from;
-            record.twin =
-                vault.load_as_delivered(lineage.twin.as_slice())?.first().map(|twin| twin.uid.to_string());
+    pub(super) fn with(self, past: Option<&'a Past>) -> Self {
+        let Some(Past { archived_from, twin, revisions }) = past else { return self };
+        let revision = |Revision { number, made_at, properties, body }: &'a Revision| RevisionRecord {
+            number: *number,
+            made_at: rfc3339(*made_at),
+            properties: Data::binary(properties),
+            body: Data::of(body),
+        };
+        Self {
+            archived_from: *archived_from,
+            twin: twin.map(|twin| twin.to_string()),
+            revisions: revisions.iter().map(revision).collect(),
+            ..self
         }
-        for Revision { number, made_at, properties, body } in vault.revisions(letter.id)? {
-            let body = String::from_utf8(body.to_vec())
-                .map_or_else(|_| Data::binary(&body), |text| Data::Text(text.into()));
-            record.revisions.push(RevisionRecord {
-                number,
-                made_at: rfc3339(made_at),
-                properties: Data::binary(&properties),
-                body,
-            });
-        }
-        Ok(record)
     }
 
     pub fn write(&self, mut output: impl Write) -> io::Result<()> {

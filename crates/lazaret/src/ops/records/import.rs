@@ -176,7 +176,7 @@ pub fn import(context: &Context, path: &Path, queue: Option<&str>, dry_run: bool
     for_each(&file, path, |parsed| {
         records += 1;
         report.from_management_api += u64::from(parsed.origin.is_none());
-        report.imported += u64::from(dry_run && vault.find_uid(parsed.imported.uid)?.is_none());
+        report.imported += u64::from(dry_run && vault.find_uids([parsed.imported.uid])?.is_empty());
         Ok(())
     })?;
     if !dry_run {

@@ -6,13 +6,15 @@ mod import;
 
 use std::io::{self, Write};
 
+use foldhash::HashMap;
 pub use format::Record;
 pub(crate) use import::message_in;
 pub use import::{ImportReport, import};
-use lazaret_core::{Error, Masker, Result};
+use lazaret_core::{Error, Letter, LetterId, Masker, Result};
+use lazaret_vault::{Past, Vault};
 
 use crate::context::Context;
-use crate::selection::{Cursor, ids};
+use crate::selection::Cursor;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -30,24 +32,23 @@ pub fn export(
     masker: &Masker,
     output: &mut dyn Write,
 ) -> Result<u64> {
-    let vault = context.vault();
-    let mut exported = 0;
-    let mut written = if format == Format::Csv { csv::write_heading(output) } else { Ok(()) };
-    while written.is_ok()
-        && let rows @ [_, ..] = &cursor.next_rows(&vault)?[..]
-    {
-        written = match format {
-            Format::Csv => csv::write_rows(&vault.load(&ids(rows))?, &context.config.decoder, masker, output),
-            Format::Jsonl => {
-                let letters = vault.load_as_delivered(&ids(rows))?;
-                let records = letters
-                    .iter()
-                    .map(|letter| Record::with_history(letter, &vault))
-                    .collect::<Result<Vec<_>>>()?;
-                records.iter().try_for_each(|record| record.write(&mut *output))
-            }
-        };
-        exported += rows.len() as u64;
+    let load = |vault: &Vault, ids: &[LetterId]| match format {
+        Format::Csv => Ok((vault.load(ids)?, HashMap::default())),
+        Format::Jsonl => Ok((vault.load_as_delivered(ids)?, vault.pasts(ids)?)),
+    };
+    let (mut exported, mut written) =
+        (0, if format == Format::Csv { csv::write_heading(output) } else { Ok(()) });
+    let mut write = |letters: &[Letter], pasts: HashMap<LetterId, Past>| match format {
+        Format::Csv => csv::write_rows(letters, &context.config.decoder, masker, output),
+        Format::Jsonl => letters
+            .iter()
+            .try_for_each(|letter| Record::of(letter).with(pasts.get(&letter.id)).write(&mut *output)),
+    };
+    if written.is_ok() {
+        cursor.for_each_page(context, load, |(letters, pasts)| {
+            (exported, written) = (exported + letters.len() as u64, write(&letters, pasts));
+            written.is_ok()
+        })?;
     }
     match written.and_then(|()| output.flush()) {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {

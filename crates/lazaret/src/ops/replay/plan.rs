@@ -11,6 +11,7 @@ use lazaret_brokers::{Broker, Courier, Room, Route};
 use lazaret_core::replay::{Skip, Waiting};
 use lazaret_core::text::from_bytes;
 use lazaret_core::{Letter, Result, Source};
+use lazaret_vault::{StoredClass, Vault};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::witnesses::Witness;
@@ -19,6 +20,7 @@ use crate::context::Context;
 use crate::selection::Cursor;
 
 const MOST_STRIPPED_NAMES: usize = 40;
+const CLASSES_AT_ONCE: usize = 4096;
 /// The longest that wait queues add to the settle time. Their depth is watched in any case.
 const LONGEST_LAP: Duration = Duration::from_secs(300);
 
@@ -100,22 +102,21 @@ impl Plan {
     }
 
     fn add_letters(&mut self, context: &Context, cursor: &mut Cursor) -> Result<()> {
-        let vault = context.vault();
         let (mut numbers, mut digest) = (HashMap::default(), Xxh3Default::new());
-        while let letters @ [_, ..] = &cursor.next_letters(&vault)?[..] {
-            for letter in letters {
+        cursor.for_each_page(context, Vault::load, |letters| {
+            for letter in &letters {
                 if let Err(reason) = self.add_letter(letter, &mut numbers, &mut digest) {
                     self.report.skip(&reason, 1);
                 }
             }
-        }
+            true
+        })?;
         self.digest = digest.digest128();
-        for class in &mut self.classes {
-            if let Some(stored) = vault.find_classes(&class.id)?.pop() {
-                (class.summary, class.note) = (
-                    stored.description.summary(&stored.description.claims, &context.config.masker),
-                    stored.note,
-                );
+        for ids in numbers.keys().map(|id| &**id).collect::<Vec<_>>().chunks(CLASSES_AT_ONCE) {
+            for StoredClass { id, description, note } in context.vault().classes_by_id(ids)? {
+                let class = &mut self.classes[numbers[id.as_str()] as usize];
+                (class.summary, class.note) =
+                    (description.summary(&description.claims, &context.config.masker), note);
             }
         }
         Ok(())

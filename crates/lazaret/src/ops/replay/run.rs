@@ -23,6 +23,8 @@ use super::{Kind, Options, Plan, PlannedClass, Report, Saved};
 use crate::context::{Context, Observer, Stop};
 
 const TICK: Duration = Duration::from_millis(200);
+/// A window is filled a part at a time, so that the rest keeps the broker busy while the vault commits.
+const BATCHES: u64 = 4;
 const RECONNECT_FOR: Duration = Duration::from_secs(30);
 /// How long a stop waits for the answers that are still due.
 const GRACE: Duration = Duration::from_secs(5);
@@ -228,11 +230,16 @@ impl Run<'_> {
         Ok(())
     }
 
+    fn is_ready_for_more(&self) -> bool {
+        let has_room = |out, window| out <= window - window / BATCHES;
+        has_room(self.out.len() as u64, window(self.report.sent - self.sent_before))
+            && has_room(self.out_bytes, WINDOW_BYTES)
+    }
+
     /// Chooses the next letters, taking the targets in turn.
     fn pick(&mut self) {
         let window = window(self.report.sent - self.sent_before);
-        // Half a window at a time keeps the broker busy while the vault commits.
-        if self.out.len() as u64 > window / 2 || self.out_bytes > WINDOW_BYTES / 2 {
+        if !self.is_ready_for_more() {
             return;
         }
         let (now, count) = (Instant::now(), self.targets.len());
@@ -240,7 +247,7 @@ impl Run<'_> {
         for index in (self.turn..count).chain(0..self.turn) {
             let target = &mut self.targets[index];
             while (self.out.len() as u64) < window
-                && (self.progress.intended.len() as u64) < window / 2
+                && (self.progress.intended.len() as u64) < window / BATCHES
                 && self.out_bytes < WINDOW_BYTES
                 && let Some(letter) = target.next().copied()
                 && target.allowance.fits(&letter)
@@ -294,8 +301,8 @@ impl Run<'_> {
     }
 
     async fn drive(&mut self) -> Result<()> {
-        let is_waiting_for_turn = self.out.len() as u64 <= window(self.report.sent - self.sent_before) / 2
-            && self.targets.iter().any(|target| target.next().is_some());
+        let is_waiting_for_turn =
+            self.is_ready_for_more() && self.targets.iter().any(|target| target.next().is_some());
         let patience = if is_waiting_for_turn {
             self.pacer.time_to_next().clamp(Duration::from_millis(1), TICK)
         } else {

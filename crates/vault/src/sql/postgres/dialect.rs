@@ -32,15 +32,43 @@ pub(super) fn statement(sql: &str) -> String {
     let sql = hints
         .iter()
         .fold(sql.replace("IN (SELECT value FROM json_each(", "= ANY(("), |sql, hint| sql.replace(hint, ""));
+    number_parameters(&sql, "$")
+}
+
+fn number_parameters(sql: &str, prefix: &str) -> String {
     let mut parts = sql.split('?');
     let (mut numbered, mut highest) = (parts.next().unwrap_or_default().to_owned(), 0_usize);
     for part in parts {
         let rest = part.trim_start_matches(|digit: char| digit.is_ascii_digit());
         let number = part[..part.len() - rest.len()].parse().unwrap_or(highest + 1);
         highest = highest.max(number);
-        numbered += &format!("${number}{rest}");
+        numbered += &format!("{prefix}{number}{rest}");
     }
     numbered
+}
+
+/// The statement that does for arrays of parameters what `sql` does for one set of them.
+pub(super) fn for_arrays(sql: &str, parameters: &[Type]) -> String {
+    let (arrays, names): (Vec<_>, Vec<_>) = (1..)
+        .zip(parameters)
+        .map(|(number, kind)| (format!("CAST(? AS {kind}[])"), format!("p{number}")))
+        .unzip();
+    let from = format!("FROM unnest({}) AS sets({})", arrays.join(", "), names.join(", "));
+    let sql = number_parameters(sql, "sets.p");
+    let (action, on_conflict) = sql.split_at(sql.find(" ON CONFLICT ").unwrap_or(sql.len()));
+    match (action.split_once(" VALUES ("), sql.rsplit_once(" WHERE ")) {
+        (Some((insert, values)), _) => {
+            format!(
+                "{insert} SELECT {} {from}{on_conflict}",
+                values.trim_end().strip_suffix(')').unwrap_or(values)
+            )
+        }
+        (_, Some((update, condition))) if sql.starts_with("UPDATE ") => {
+            format!("{update} {from} WHERE {condition}")
+        }
+        // The offset keeps the planner from making a join of it, so the rows come in the order of their sets.
+        _ => format!("SELECT found.* {from}, LATERAL (SELECT * FROM ({sql}) AS one OFFSET 0) AS found"),
+    }
 }
 
 /// PostgreSQL's text cannot hold a NUL, and a message's can. So that is spelled with U+0001, as is U+0001 itself.

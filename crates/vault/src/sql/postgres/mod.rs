@@ -13,12 +13,13 @@ use dialect::{Column, Parameter};
 use futures_lite::StreamExt;
 use server::{Link, SILENCE, Server, wait};
 use tokio_postgres::Statement;
+use tokio_postgres::types::BorrowToSql;
 
 use super::{Access, Database, Lock, Migration, Row, ToSql, Value};
 use crate::{Error, Result};
 
 /// About what a letter's row and its index entries take.
-const BYTES_BESIDE_MESSAGE: i64 = 220;
+const BYTES_BESIDE_MESSAGE: i64 = 350;
 /// A chunk may travel this slowly, in bytes a millisecond, before its writer is taken for frozen.
 const SLOWEST: usize = 1000;
 
@@ -40,6 +41,22 @@ impl Drop for Postgres {
 
 fn plain<'a>(parameter: &&'a dyn ToSql) -> Parameter<'a> {
     Parameter((*parameter).to_value())
+}
+
+fn visit_rows(
+    link: &Link,
+    statement: &Statement,
+    parameters: impl ExactSizeIterator<Item: BorrowToSql>,
+    visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
+) -> Result<()> {
+    wait(async {
+        let mut rows = std::pin::pin!(link.client.query_raw(statement, parameters).await?);
+        while let Some(row) = rows.try_next().await? {
+            let values = (0..row.len()).map(|column| row.try_get(column).map(|Column(value)| value));
+            visit(&Row::Owned(values.collect::<std::result::Result<_, _>>()?))?;
+        }
+        Ok(())
+    })
 }
 
 impl Postgres {
@@ -138,18 +155,7 @@ impl Database for Postgres {
         visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
     ) -> Result<()> {
         let (link, statement) = self.prepare(query)?;
-        wait(async {
-            let mut rows = std::pin::pin!(
-                link.client
-                    .query_raw(&statement, parameters.iter().take(statement.params().len()).map(plain))
-                    .await?
-            );
-            while let Some(row) = rows.try_next().await? {
-                let values = (0..row.len()).map(|column| row.try_get(column).map(|Column(value)| value));
-                visit(&Row::Owned(values.collect::<std::result::Result<_, _>>()?))?;
-            }
-            Ok(())
-        })
+        visit_rows(&link, &statement, parameters.iter().take(statement.params().len()).map(plain), visit)
     }
 
     fn execute(&self, statement: &str, parameters: &[&dyn ToSql]) -> Result<usize> {
@@ -157,17 +163,20 @@ impl Database for Postgres {
         Ok(wait(link.client.execute_raw(&statement, parameters.iter().map(plain)))? as usize)
     }
 
-    /// As one array for each column. `COPY` would leave the server waiting without limit for a writer that freezes.
-    fn insert_rows(&self, table: &str, width: usize, values: &[Value]) -> Result<()> {
-        let shape = self.prepare(&format!("SELECT * FROM {table}"))?.1;
-        let arrays: Vec<_> =
-            shape.columns().iter().map(|column| format!("CAST(? AS {}[])", column.type_())).collect();
-        let (link, statement) =
-            self.prepare(&format!("INSERT INTO {table} SELECT * FROM unnest({})", arrays.join(", ")))?;
-        let column = |first| {
+    /// With one array for each parameter. `COPY` would leave the server waiting without limit for a writer that freezes.
+    fn each_set(
+        &self,
+        statement: &str,
+        values: &[Value],
+        visit: &mut dyn FnMut(&Row<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let for_one = self.prepare(statement)?.1;
+        let (link, for_all) = self.prepare(&dialect::for_arrays(statement, for_one.params()))?;
+        let width = for_one.params().len();
+        let array = |first| {
             values.iter().skip(first).step_by(width).map(|value| Parameter(value.into())).collect::<Vec<_>>()
         };
-        Ok(wait(link.client.execute_raw(&statement, (0..width).map(column))).map(drop)?)
+        visit_rows(&link, &for_all, (0..width).map(array), visit)
     }
 
     fn is_in_transaction(&self) -> bool {
@@ -197,22 +206,28 @@ impl Database for Postgres {
             .or_else(|error| if commit { Err(error) } else { Ok(()) })
     }
 
-    fn write_chunk(&self, chunk: i64, parts: &[&[u8]]) -> Result<()> {
-        let records = parts.concat();
-        if records.len() / SLOWEST > 1000 {
-            self.batch(&format!(
-                "SET LOCAL idle_in_transaction_session_timeout = {}",
-                SILENCE.as_millis() as usize + records.len() / SLOWEST
-            ))?;
+    fn write_chunks(&self, chunks: &[(i64, Vec<&[u8]>)]) -> Result<()> {
+        let size: usize = chunks.iter().flat_map(|(_, parts)| parts).map(|part| part.len()).sum();
+        if size / SLOWEST > 1000 {
+            let patience = SILENCE.as_millis() as usize + size / SLOWEST;
+            self.batch(&format!("SET LOCAL idle_in_transaction_session_timeout = {patience}"))?;
         }
-        self.execute("INSERT INTO chunks VALUES (?, ?)", &[&chunk, &records]).map(drop)
+        let values: Vec<Value> =
+            chunks.iter().flat_map(|(chunk, parts)| [(*chunk).into(), parts.concat().into()]).collect();
+        self.each_set("INSERT INTO chunks VALUES (?, ?)", &values, &mut |_| Ok(()))
     }
 
-    fn read_chunk(&self, chunk: i64, part: Option<Range<usize>>, into: &mut Vec<u8>) -> Result<()> {
-        let [start, length] =
-            part.map_or([0, 1 << 30], |part| [part.start, part.len()]).map(|number| number as i64);
-        let query = "SELECT substr(records, ?2 + 1, ?3) FROM chunks WHERE id = ?1";
-        self.one(query, &[&chunk, &start, &length], |row| row.get(0)).map(|bytes| *into = bytes)
+    fn read_chunks(
+        &self,
+        parts: &[(i64, Range<usize>)],
+        visit: &mut dyn FnMut(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let values: Vec<Value> = (parts.iter())
+            .flat_map(|(chunk, range)| [*chunk, range.start as i64, range.len() as i64].map(Into::into))
+            .collect();
+        // A chunk that is missing gives a null, and so an error.
+        let query = "SELECT (SELECT substr(records, ?2 + 1, ?3) FROM chunks WHERE id = ?1)";
+        self.each_set(query, &values, &mut |row| visit(&mut row.get(0)?))
     }
 
     fn try_lock(&self, name: &str, _: bool) -> Result<Option<Box<dyn Lock>>> {

@@ -95,7 +95,7 @@ impl Run<'_> {
                 } else {
                     "letters of this or another class are redelivered again and again"
                 };
-                classes.into_iter().for_each(|class| self.stop_class(index, class, why));
+                self.stop_classes(index, classes, why);
             }
             Ruling::NoEvidence(why) => {
                 self.pause_target(index, &format!("nothing shows that the letters were processed: {why}"))
@@ -124,43 +124,46 @@ impl Run<'_> {
             let Some(verifier) = &mut self.targets[index].verifier else { continue };
             let (classes, presumed) = verifier.on_deaths(&dead);
             self.report.presumed_ok = self.report.presumed_ok.saturating_sub(presumed);
-            classes.into_iter().for_each(|class| self.stop_class(index, class, "its letters died again"));
+            self.stop_classes(index, classes.into_iter().collect(), "its letters died again");
         }
         Ok(())
     }
 
-    fn hold_back(&mut self, index: usize, class: u32, why: &str) -> bool {
-        let target = &mut self.targets[index];
-        let Some(unreleased) = target.ramp.stop(class) else { return false };
-        let waiting = target.again.len();
-        target.again.retain(|letter| letter.class != class);
-        let (id, held_back) =
-            (self.classes[class as usize].id.to_string(), unreleased + (waiting - target.again.len()) as u64);
-        self.report.stopped = true;
-        self.report.stopped_classes.push(StoppedClass {
-            class: id,
+    /// Gives the entries of the report for those of `classes` that had not been stopped yet.
+    fn hold_back(&mut self, index: usize, classes: Vec<u32>, why: &str) -> &[StoppedClass] {
+        let (target, before) = (&mut self.targets[index], self.report.stopped_classes.len());
+        let mut stopped = target.ramp.stop(classes);
+        target.again.retain(|letter| stopped.get_mut(&letter.class).map(|behind| *behind += 1).is_none());
+        self.report.stopped |= !stopped.is_empty();
+        self.report.stopped_classes.extend(stopped.into_iter().map(|(class, held_back)| StoppedClass {
+            class: self.classes[class as usize].id.to_string(),
             target: target.name.clone(),
             why: why.into(),
             held_back,
-        });
-        true
+        }));
+        &self.report.stopped_classes[before..]
     }
 
-    fn stop_class(&mut self, index: usize, class: u32, why: &str) {
-        if self.hold_back(index, class, why) {
-            self.observer.note(&format!(
-                "{}: class {} has stopped, because {why}.",
-                self.targets[index].name, self.classes[class as usize].id
-            ));
-            self.stop_all_if_ordered("another class stopped");
-        }
+    fn stop_classes(&mut self, index: usize, classes: Vec<u32>, why: &str) {
+        let note = match self.hold_back(index, classes, why) {
+            [] => return,
+            [only] => format!("{}: class {} has stopped, because {why}.", only.target, only.class),
+            all @ [first, ..] => {
+                format!(
+                    "{}: {} have stopped, each because {why}.",
+                    first.target,
+                    counted(all.len() as u64, "class")
+                )
+            }
+        };
+        self.observer.note(&note);
+        self.stop_all_if_ordered("another class stopped");
     }
 
     pub(super) fn stop_all_if_ordered(&mut self, why: &str) {
         for index in (0..self.targets.len()).filter(|_| self.options.ordered).collect::<Vec<_>>() {
-            for class in self.targets[index].ramp.classes_unsent() {
-                self.hold_back(index, class, &format!("{why}, and --ordered lets none overtake"));
-            }
+            let classes = self.targets[index].ramp.classes_unsent();
+            self.hold_back(index, classes, &format!("{why}, and --ordered lets none overtake"));
         }
     }
 
@@ -171,9 +174,8 @@ impl Run<'_> {
         }
         self.observer.note(&format!("{}: paused, because {why}.", target.name));
         (self.is_paused, target.verifier) = (true, None);
-        for class in [target.ramp.classes_in_step(), target.ramp.classes_unsent()].concat() {
-            self.hold_back(index, class, why);
-        }
+        let classes = [target.ramp.classes_in_step(), target.ramp.classes_unsent()].concat();
+        self.hold_back(index, classes, why);
         self.stop_all_if_ordered("another target paused");
     }
 
