@@ -1,6 +1,7 @@
 //! Capture and replay on ActiveMQ, beside the broker's own move, a bare consumer and a bare producer.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lazaret_lab::{ActiveMq, RELEASES, block_on};
@@ -61,10 +62,15 @@ async fn discard(url: &str, count: u64) -> Result<()> {
     let consumer = connection.consume(info.with("prefetch", 4 * TRANSACTION.0 as i64)).await?;
     let (mut received, mut held, mut commit) = (0, Vec::new(), 0);
     while received < count {
-        let Event::Dispatch { message: Some(message), .. } = connection.event().await? else { continue };
-        held.push(message.get("message_id").clone());
-        received += 1;
-        if received % TRANSACTION.0 == 0 || received == count {
+        // The broker may load no more until what we hold is acknowledged.
+        let event =
+            tokio::time::timeout(Duration::from_millis(5), connection.event()).await.ok().transpose()?;
+        if let Some(Event::Dispatch { message: Some(message), .. }) = &event {
+            held.push(message.get("message_id").clone());
+            received += 1;
+        }
+        if held.len() as u64 == TRANSACTION.0 || (!held.is_empty() && (event.is_none() || received == count))
+        {
             let (transaction, ids) = (connection.begin(), std::mem::take(&mut held));
             let ack = Object::new(ACK).with("destination", queue.clone()).with("ack_type", STANDARD_ACK);
             let ack = ack.with("first", ids[0].clone()).with("last", ids[ids.len() - 1].clone());
@@ -115,7 +121,8 @@ impl Bench {
 
     pub(crate) fn activemq(&self, count: u64) -> Result<()> {
         // The Java client sends text, and the broker writes each letter's cause itself.
-        let applies = |case: &Case| case.queues == "quorum" && case.letters.kind == Kind::Json;
+        let applies =
+            |case: &Case| case.queues == "quorum" && !case.is_apart && case.letters.kind == Kind::Json;
         let cases = cases(count).into_iter().filter(|case| applies(case) && self.is_wanted(case.name));
         let names = ["move", "bare consumer", "capture", "bare producer", "replay"];
         crate::case::report("ActiveMQ", names, cases, |case| self.time_on_activemq(case))

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::Store;
 use crate::letters::{Kind, LONG_TRACE, Letters};
-use crate::measure::{Cost, measure};
+use crate::measure::{Cost, cores, measure};
 use crate::served::Served;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,8 @@ pub(crate) struct Case {
     pub(crate) store: Store,
     /// Through `serve`, and not the command line.
     pub(crate) by_api: bool,
+    /// The broker has half of the cores and its clients the rest, as if on two machines.
+    pub(crate) is_apart: bool,
 }
 
 pub(crate) fn cases(count: u64) -> Vec<Case> {
@@ -38,6 +40,7 @@ pub(crate) fn cases(count: u64) -> Vec<Case> {
         network: Network::Loopback,
         store: Store::SQLite,
         by_api: false,
+        is_apart: false,
     };
     let of = |name, letters| Case { name, letters, ..plain };
     // Large bodies come to about twice the bytes of the first case.
@@ -47,6 +50,7 @@ pub(crate) fn cases(count: u64) -> Vec<Case> {
     vec![
         plain,
         Case { name: "classic queues", queues: "classic", ..plain },
+        Case { name: "cores apart", is_apart: true, ..plain },
         of("100 letters", Letters::orders(100)),
         of("100 B", sized(100)),
         of("64 KiB", sized(64 << 10)),
@@ -92,12 +96,11 @@ impl Case {
 
     /// Where the CPU went.
     fn print_profile(&self, names: [&str; 5], costs: [Cost; 5]) {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
         println!("| {} | A second | Client, µs a message | All else, µs | Cores busy |", self.name);
         for (name, cost) in names.into_iter().zip(costs) {
             let [own, rest] =
                 [cost.own_cpu, cost.all_cpu - cost.own_cpu].map(|cpu| cpu * 1e6 / self.letters.count as f64);
-            let busy = 100.0 * cost.all_cpu / cost.seconds / cores;
+            let busy = 100.0 * cost.all_cpu / cost.seconds / cores() as f64;
             println!("| {name} | {:.0} | {own:.1} | {rest:.1} | {busy:.0}% |", self.rate(cost));
         }
     }

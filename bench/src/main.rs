@@ -6,6 +6,7 @@
 )]
 
 mod activemq;
+mod apart;
 mod case;
 mod check;
 mod commands;

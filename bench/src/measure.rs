@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use lazaret_lab::Node;
 
 /// The unit of CPU time in `/proc`.
 const TICKS_A_SECOND: f64 = 100.0;
@@ -19,6 +21,16 @@ pub(crate) struct Cost {
     pub(crate) all_cpu: f64,
     /// Of the command, if it was one.
     pub(crate) megabytes: f64,
+}
+
+/// As many as there were when it was first asked.
+pub(crate) fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().unwrap().get());
+    *CORES
+}
+
+pub(crate) fn broker_process(node: &Node) -> u32 {
+    node.control(&["eval", "list_to_integer(os:getpid())."]).trim().parse().unwrap()
 }
 
 fn sum_of_ticks(fields: &str, wanted: &[usize]) -> f64 {

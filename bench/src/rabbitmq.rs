@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use lazaret_lab::{Answer, Broker, Consumer, Vhost, wait_until};
 use serde_json::{Value, json};
 
+use crate::apart::Apart;
 use crate::case::{Case, Network, cases};
 use crate::delay::delayed;
 use crate::letters::Letters;
@@ -51,6 +52,7 @@ impl Bench {
     /// Of the shovel, the bare consumer, capture, the bare publisher and replay.
     fn time_on_rabbitmq(&self, case: &Case) -> Result<[Cost; 5]> {
         let ([url, management], count) = (self.urls(case.network), case.letters.count);
+        let _apart = case.is_apart.then(|| Apart::new(&self.node));
         let broker = Broker::new(&url, &self.node.broker.management);
         let (letters, mut costs): (Vec<_>, [Vec<Cost>; 5]) =
             (case.letters.all().collect(), Default::default());

@@ -13,7 +13,7 @@ use lazaret_lab::{Answer, Consumer, Vhost, message, wait_until};
 use serde_json::json;
 
 use crate::Bench;
-use crate::measure::{median, peak_megabytes};
+use crate::measure::{broker_process, median, peak_megabytes};
 
 const QUEUES: usize = 5000;
 const MEASURED_FOR: Duration = Duration::from_secs(65);
@@ -114,7 +114,7 @@ impl Bench {
         // Each has had traffic and has a consumer, so that each has all its figures.
         let _consumers = Client::consumers(&vhost, names().collect());
         vhost.publish(names().map(|name| message("", &name, "{}", json!({}))));
-        let broker = self.node.control(&["eval", "list_to_integer(os:getpid())."]).trim().to_owned();
+        let broker = broker_process(&self.node).to_string();
         let requests = Arc::new(AtomicU64::new(0));
         let counted = requests.clone();
         let port = relay::start(

@@ -45,27 +45,31 @@ pub struct Masker {
     fields: Vec<String>,
 }
 
-/// `apiKey`, `API_KEY` and `api-key` all give `api`, `key`.
-pub(crate) fn words(name: &str) -> Vec<String> {
-    let mut words = vec![String::new()];
-    let mut after_lower = false;
+/// A name's words in lower case and run together, and where each starts. `apiKey`, `API_KEY` and `api-key` are all alike.
+fn run_together(name: &str) -> (String, Vec<usize>) {
+    let (mut joined, mut starts, mut last) = (String::with_capacity(name.len()), Vec::new(), ' ');
     for character in name.chars() {
-        if !character.is_alphabetic() || (after_lower && character.is_uppercase()) {
-            words.push(String::new());
+        if character.is_alphabetic() {
+            if !last.is_alphabetic() || (last.is_lowercase() && character.is_uppercase()) {
+                starts.push(joined.len());
+            }
+            joined.extend(character.to_lowercase());
         }
-        if let Some(word) = words.last_mut().filter(|_| character.is_alphabetic()) {
-            word.extend(character.to_lowercase());
-        }
-        after_lower = character.is_lowercase();
+        last = character;
     }
-    words.retain(|word| !word.is_empty());
-    words
+    (joined, starts)
+}
+
+pub(crate) fn words(name: &str) -> Vec<String> {
+    let (joined, starts) = run_together(name);
+    let ends = starts.iter().skip(1).copied().chain([joined.len()]);
+    starts.iter().zip(ends).map(|(start, end)| joined[*start..end].into()).collect()
 }
 
 impl Masker {
     /// The default list with `add` and without `remove`.
     pub fn new(add: &[String], remove: &[String]) -> Self {
-        let plain = |name: &str| words(name).concat();
+        let plain = |name: &str| run_together(name).0;
         let mut fields: Vec<_> =
             DEFAULT_FIELDS.iter().copied().chain(add.iter().map(String::as_str)).map(plain).collect();
         fields.retain(|field| !field.is_empty() && !remove.iter().any(|name| plain(name) == *field));
@@ -79,15 +83,14 @@ impl Masker {
 
     /// Whole words must match, so that `pin` hides `cardPin` and not `shipping`.
     pub fn is_sensitive(&self, name: &str) -> bool {
-        let words = words(name);
-        let joined = words.concat();
-        let starts: Vec<_> =
-            words.iter().scan(0, |at, word| Some(std::mem::replace(at, *at + word.len()))).collect();
+        let (joined, starts) = run_together(name);
         let is_boundary = |at: usize| at == joined.len() || starts.binary_search(&at).is_ok();
         self.fields.iter().any(|field| {
             // A long name is unmistakable even when it is run together with others, as in `dbpassword`.
-            let mut found = joined.match_indices(field.as_str());
-            found.any(|(at, _)| field.len() >= 8 || (is_boundary(at) && is_boundary(at + field.len())))
+            let is_whole = |at| field.len() >= 8 || (is_boundary(at) && is_boundary(at + field.len()));
+            let mut places = joined.as_bytes().windows(field.len()).enumerate();
+            places
+                .any(|(at, part)| part[0] == field.as_bytes()[0] && part == field.as_bytes() && is_whole(at))
         })
     }
 

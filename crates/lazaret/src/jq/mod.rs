@@ -7,7 +7,7 @@ pub(crate) mod worker;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use lazaret_core::{Error, Result, json};
@@ -53,7 +53,7 @@ impl Jq {
             .map_err(failed)?;
         let (mut input, output) =
             worker.stdin.take().zip(worker.stdout.take()).ok_or_else(|| failed("no pipes"))?;
-        let (sender, answers) = sync_channel(16);
+        let (sender, answers) = channel();
         std::thread::spawn(move || {
             BufReader::new(output).lines().map_while(|line| line.ok()).try_for_each(|line| sender.send(line))
         });

@@ -1,7 +1,7 @@
 //! The process that runs an expression: one line of JSON in, one line out.
 
-use std::io::{self, BufRead, Write};
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::time::{Duration, Instant};
 
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, ValT, Vars, data};
@@ -10,12 +10,14 @@ use lazaret_core::body::MAX_DECODED;
 use lazaret_core::text::shorten;
 use rustix::process::{Resource, Rlimit, getppid, setrlimit};
 
-use super::Mode;
+use super::{BATCH_BYTES, Mode};
 
 pub(crate) const COMMAND: &str = "jq-worker";
 /// Starts an answer that is a failure, as no JSON does.
 pub(super) const FAILURE: char = '!';
 const MEMORY: u64 = 2 << 30;
+/// Answers leave together, but soon enough that a long silence is about one letter.
+const LONGEST_HELD: Duration = Duration::from_millis(20);
 
 type Filter = jaq_core::Filter<data::JustLut<Val>>;
 
@@ -84,18 +86,24 @@ pub(crate) fn serve() -> io::Result<()> {
         }
         std::process::exit(1);
     });
-    let reply = |answer: Result<String, String>| {
-        let line = answer.unwrap_or_else(|cause| format!("{FAILURE}{}", cause.replace(['\n', '\r'], " ")));
-        io::stdout().write_all((line + "\n").as_bytes())
-    };
-    let mut lines = io::stdin().lock().split(b'\n');
-    let (program, mode): (String, Mode) =
-        serde_json::from_slice(&lines.next().transpose()?.unwrap_or_default())?;
-    match compile(&program) {
-        Ok(filter) => {
-            reply(Ok("null".into()))?;
-            lines.try_for_each(|line| reply(answer(&filter, mode, &line?)))
+    let (mut input, mut line) = (BufReader::with_capacity(BATCH_BYTES, io::stdin().lock()), Vec::new());
+    let (mut output, mut flushed_at) =
+        (BufWriter::with_capacity(BATCH_BYTES, io::stdout().lock()), Instant::now());
+    input.read_until(b'\n', &mut line)?;
+    let (program, mode): (String, Mode) = serde_json::from_slice(&line)?;
+    let filter = compile(&program);
+    let mut reply = filter.as_ref().map(|_| "null".into()).map_err(Clone::clone);
+    loop {
+        match reply {
+            Ok(result) => writeln!(output, "{result}")?,
+            Err(cause) => writeln!(output, "{FAILURE}{}", cause.replace(['\n', '\r'], " "))?,
         }
-        Err(cause) => reply(Err(cause)),
+        if !input.buffer().contains(&b'\n') || flushed_at.elapsed() > LONGEST_HELD {
+            output.flush()?;
+            flushed_at = Instant::now();
+        }
+        line.clear();
+        let (Ok(filter), 1..) = (&filter, input.read_until(b'\n', &mut line)?) else { return Ok(()) };
+        reply = answer(filter, mode, &line);
     }
 }

@@ -50,7 +50,13 @@ impl Company {
         wait_until("both go on", || vhost.depth("orders") > sent && cli.count("captured") > captured);
     }
 
-    fn replace(&mut self, index: usize) {
+    /// Has `stop` end a replica, and starts another in its place.
+    fn end(&mut self, index: usize, vhost: &Vhost, cli: &Cli, stop: impl FnOnce(&mut Server)) {
+        if index == self.runner {
+            self.outlive(vhost, cli, |company| stop(&mut company.replicas[index]));
+        } else {
+            stop(&mut self.replicas[index]);
+        }
         self.replicas[index] = self.replica();
     }
 }
@@ -100,24 +106,23 @@ fn kills_a_freeze_a_restart_of_postgresql_and_an_upgrade_lose_nothing_and_double
         let (publisher, finish) = (scope.spawn(|| trickle(&vhost, &is_over)), Finish(&is_over));
         company.outlive(&vhost, &cli, |company| company.replicas[0].signal(Signal::STOP));
         company.replicas[0].signal(Signal::CONT);
-        let killed = company.runner;
-        company.outlive(&vhost, &cli, |company| company.replicas[killed].signal(Signal::KILL));
-        company.replace(killed);
+        // One at random, and then the one that has the replay if that was another.
+        let chosen = fastrand::usize(..3);
+        println!("replica {chosen} is killed, while replica {} has the replay", company.runner);
+        for killed in
+            [Some(chosen), Some(company.runner).filter(|runner| *runner != chosen)].into_iter().flatten()
+        {
+            company.end(killed, &vhost, &cli, |replica| replica.signal(Signal::KILL));
+        }
         company.outlive(&vhost, &cli, |company| {
             company.postgres.crash();
             company.postgres.boot().unwrap();
         });
         for index in 0..3 {
-            let end = |company: &mut Company| {
-                company.replicas[index].signal(Signal::TERM);
-                company.replicas[index].running.take().unwrap().wait().exits(0);
-            };
-            if index == company.runner {
-                company.outlive(&vhost, &cli, end)
-            } else {
-                end(&mut company)
-            }
-            company.replace(index);
+            company.end(index, &vhost, &cli, |replica| {
+                replica.signal(Signal::TERM);
+                replica.running.take().unwrap().wait().exits(0);
+            });
         }
         drop(finish);
         publisher.join().unwrap()
