@@ -65,6 +65,18 @@ impl Vault {
         self.letter_ids(query, [array(self.same_sources(source)?)])
     }
 
+    /// The last `most` letters from `source`, up to `last`, that count as settled and that no arrival has matched.
+    pub fn last_settled(&self, source: &Source, last: LetterId, most: u32) -> Result<Vec<LetterId>> {
+        // The sum keeps the planner from the index, by which it would sort all letters of the source.
+        let query = "SELECT id FROM letters WHERE id <= ?1
+                       AND fingerprint + 0 IN (SELECT id FROM fingerprints WHERE source IN (SELECT value FROM json_each(?2)))
+                       AND NOT EXISTS (SELECT 1 FROM unsettled WHERE id BETWEEN first_letter AND last_letter)
+                       AND NOT EXISTS (SELECT 1 FROM twins WHERE twin = id) ORDER BY id DESC LIMIT ?3";
+        let mut ids = self.letter_ids(query, (last.0, array(self.same_sources(source)?), most))?;
+        ids.reverse();
+        Ok(ids)
+    }
+
     /// For when the queue has been emptied, so that nothing can be delivered again.
     pub fn forget_unsettled(&self, source: &Source) -> Result<()> {
         self.execute(

@@ -7,43 +7,73 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use lazaret_brokers::Arrival;
 use lazaret_core::{LetterId, Result, Source, death};
+use lazaret_vault::Vault;
 
 use crate::context::Context;
 
 /// How long a dead reader's messages may take to be back in the queue.
 const RETURN_TIME: Duration = Duration::from_millis(400);
+/// A classic queue keeps up to 2,048 acks in memory for as long as it is busy, and a crash forgets them.
+const MOST_FORGOTTEN_ACKS: u32 = 4096;
 
-/// The unsettled letters of earlier runs, by content. Each can be the twin of one arrival.
+type ByContent = HashMap<u128, VecDeque<LetterId>>;
+
+async fn by_content(
+    context: &Context,
+    source: &Source,
+    choose: impl FnOnce(&Vault, &Source) -> lazaret_vault::Result<Vec<LetterId>> + Send + 'static,
+) -> Result<ByContent> {
+    let source = source.clone();
+    let found = context.with_vault(move |vault| {
+        let mut found = ByContent::default();
+        for id in choose(vault, &source)? {
+            for letter in vault.load_as_delivered(&[id])? {
+                let digest = death::twin_digest(&letter.message.view(), &source.queue);
+                found.entry(digest).or_default().push_back(id);
+            }
+        }
+        Ok(found)
+    });
+    found.await
+}
+
+/// The letters of earlier runs that may come again, by content. Each can be the twin of one arrival.
 #[derive(Default)]
 pub(super) struct Twins {
-    unmatched: HashMap<u128, VecDeque<LetterId>>,
+    unmatched: ByContent,
+    /// Settled, unless the broker has crashed since. Nobody waits for these, and they are read only when needed.
+    acknowledged: Option<ByContent>,
+    last_earlier: LetterId,
     loaded_at: Option<Instant>,
 }
 
 impl Twins {
     pub(super) async fn load(context: &Context, source: &Source) -> Result<Self> {
-        let source = source.clone();
-        let unmatched = context.with_vault(move |vault| {
-            let mut unmatched: HashMap<_, VecDeque<_>> = HashMap::default();
-            for id in vault.unsettled(&source)? {
-                for letter in vault.load_as_delivered(&[id])? {
-                    unmatched
-                        .entry(death::twin_digest(&letter.message.view(), &source.queue))
-                        .or_default()
-                        .push_back(id);
-                }
-            }
-            Ok(unmatched)
-        });
-        Ok(Self { unmatched: unmatched.await?, loaded_at: Some(Instant::now()) })
+        Ok(Self {
+            unmatched: by_content(context, source, Vault::unsettled).await?,
+            acknowledged: None,
+            last_earlier: LetterId(context.with_vault(Vault::letters_taken).await? as i64),
+            loaded_at: Some(Instant::now()),
+        })
+    }
+
+    /// For a queue whose acks a crash can undo at any later time. It then marks all that it holds as redelivered.
+    pub(super) async fn doubt_last_acks(&mut self, context: &Context, source: &Source) -> Result<()> {
+        if self.acknowledged.is_none() {
+            let last = self.last_earlier;
+            let choose =
+                move |vault: &Vault, source: &Source| vault.last_settled(source, last, MOST_FORGOTTEN_ACKS);
+            self.acknowledged = Some(by_content(context, source, choose).await?);
+        }
+        Ok(())
     }
 
     pub(super) fn claim(&mut self, arrival: &Arrival, queue: &str) -> Option<LetterId> {
-        if self.unmatched.is_empty() || !arrival.redelivered {
-            return None;
-        }
+        let known = [&mut self.unmatched].into_iter().chain(&mut self.acknowledged);
+        let mut known = known.filter(|letters| arrival.redelivered && !letters.is_empty()).peekable();
+        let digest = known.peek().map(|_| death::twin_digest(&arrival.message.view(), queue))?;
         // The latest first: the earliest of a batch are the likeliest to have been acknowledged after all.
-        self.unmatched.get_mut(&death::twin_digest(&arrival.message.view(), queue))?.pop_back()
+        known.find_map(|letters| letters.get_mut(&digest)?.pop_back())
     }
 
     /// Gives whether there were any.

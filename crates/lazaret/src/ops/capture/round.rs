@@ -73,6 +73,7 @@ impl Capture {
         let (mut commit, mut broken): (Option<Commit>, _) = (None, None);
         // The last acks of a round are never proven, and go down with a leader that is lost just then.
         let mut may_repeat = self.reader.is_replicated() && !self.tail.is_empty();
+        let forgets_acks = !self.reader.is_replicated() && !self.reader.durability_lag().is_zero();
         while is_open || commit.is_some() || !batch.is_empty() {
             let is_full = batch.len() >= full_batch || batch_bytes >= BATCH_BYTES;
             if commit.is_none() && !batch.is_empty() && (is_full || !is_open || Instant::now() >= due) {
@@ -110,6 +111,9 @@ impl Capture {
                     if may_repeat && arrivals.iter().any(|arrival| arrival.redelivered) {
                         self.twins = Twins::load(&self.context, &self.spec.source).await.map_err(Fault::Final)?;
                         may_repeat = false;
+                    }
+                    if forgets_acks && arrivals.iter().any(|arrival| arrival.redelivered) {
+                        self.twins.doubt_last_acks(&self.context, &self.spec.source).await.map_err(Fault::Final)?;
                     }
                     for arrival in arrivals.drain(..) {
                         let examined = self.classifier.examine(&arrival.message, &self.plan.queue, self.plan.topology.as_deref());
