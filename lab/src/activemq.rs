@@ -96,7 +96,7 @@ impl ActiveMq {
         format!("tcp://{LOGIN}@127.0.0.1:{}", self.port)
     }
 
-    fn connect(&self) -> Option<Connection> {
+    pub fn connect(&self) -> Option<Connection> {
         block_on(Connection::open(&self.url().parse().unwrap(), None)).ok()
     }
 
@@ -200,14 +200,26 @@ impl ActiveMq {
         then(connection, consumer, *message);
     }
 
-    pub fn ask_jolokia(&self, queue: &str, mut request: Value) -> Value {
-        request["mbean"] = format!("{BROKER_BEAN},destinationType=Queue,destinationName={queue}").into();
+    pub fn ask_jolokia(&self, queue: &str, request: Value) -> Value {
+        let bean = format!("{BROKER_BEAN},destinationType=Queue,destinationName={queue}");
+        self.ask_bean(&bean, request)["value"].take()
+    }
+
+    /// Asks the broker's own bean, and expects success.
+    pub fn manage(&self, request: Value) -> Value {
+        let mut answer = self.ask_bean(BROKER_BEAN, request);
+        assert_eq!(answer["status"], 200, "{answer}");
+        answer["value"].take()
+    }
+
+    fn ask_bean(&self, bean: &str, mut request: Value) -> Value {
+        request["mbean"] = bean.into();
         let request = crate::http()
             .post(format!("{}/", self.jolokia))
             .basic_auth("lab", Some("s3cret-pw"))
             .header("Origin", "http://localhost")
             .json(&request);
-        block_on(async { request.send().await?.json::<Value>().await }).unwrap()["value"].take()
+        block_on(async { request.send().await?.json::<Value>().await }).unwrap()
     }
 
     /// `None` if there is no such queue.

@@ -36,7 +36,7 @@ pub(crate) fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Resu
     Ok(folder)
 }
 
-/// pip and Chromium are installed outside the cache, and only where `probe` shows them to be missing.
+/// pip, Chromium and strace are installed outside the cache, and only where `probe` shows them to be missing.
 pub(crate) fn ensure_system(probe: &mut Command, packages: &str) -> Result<()> {
     if run(probe).is_ok() {
         return Ok(());
@@ -50,6 +50,10 @@ pub(crate) fn ensure_system(probe: &mut Command, packages: &str) -> Result<()> {
     let installed = Command::new(words[0]).args(&words[1..]).status().is_ok_and(|status| status.success());
     ensure!(installed, "the lab needs {packages}; install that and run this again");
     Ok(())
+}
+
+pub fn strace() -> Result<Command> {
+    ensure_system(Command::new("strace").arg("-V"), "strace").map(|()| Command::new("strace"))
 }
 
 /// Node.js and its tools: the machine's own, or else conda-forge's.

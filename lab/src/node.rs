@@ -188,6 +188,14 @@ impl Node {
         run(self.command("rabbitmqctl").args(arguments)).unwrap()
     }
 
+    /// Applies `module function [arguments]` on the node. It takes milliseconds, where `rabbitmqctl` takes a second.
+    pub fn apply(&self, call: &str) -> String {
+        let mut erl_call = Command::new(self.programs[0].join("../lib/erlang/bin/erl_call"));
+        let address = format!("127.0.0.1:{}", self.variable("RABBITMQ_DIST_PORT"));
+        erl_call.args(["-address", &address, "-R", "-a", call]).env("HOME", self.folder());
+        run(&mut erl_call).unwrap()
+    }
+
     /// Runs a shell command in which `rabbitmqctl` is this node's.
     pub fn shell(&self, script: &str) -> String {
         let path = format!("{}:{}", self.programs[1].display(), self.environment[0].1);

@@ -115,8 +115,20 @@ impl Postgres {
     /// Connections that are made from now on cannot write a file past so many bytes.
     pub fn limit_files(&self, bytes: Option<u64>) {
         let state = std::fs::read_to_string(self.folder().join("data/postmaster.pid")).unwrap();
+        self.limit_process(state.lines().next().unwrap(), bytes).unwrap();
+    }
+
+    /// The sessions that are open on the database at `url` can write no more. If one fails on the log, the
+    /// server restarts, as it does on a full disk.
+    pub fn refuse_writes(&self, url: &str) {
+        let others =
+            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+        psql(url, others).unwrap_or_default().lines().for_each(|pid| _ = self.limit_process(pid, Some(0)));
+    }
+
+    fn limit_process(&self, pid: &str, bytes: Option<u64>) -> Result<String> {
         let limit = format!("--fsize={}:", bytes.map_or("unlimited".into(), |bytes| bytes.to_string()));
-        run(self.as_owner("prlimit").args(["--pid", state.lines().next().unwrap(), &limit])).unwrap();
+        run(self.as_owner("prlimit").args(["--pid", pid, &limit]))
     }
 
     fn url(&self, database: &str) -> String {

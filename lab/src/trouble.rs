@@ -32,7 +32,7 @@ async fn subscribe(connection: &mut Connection, channel: Channel, queue: &str) {
 }
 
 impl Client {
-    fn start(work: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub fn start(work: impl Future<Output = ()> + Send + 'static) -> Self {
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::spawn(|| {
             block_on(async {

@@ -8,6 +8,7 @@
 mod bench;
 mod demo;
 mod dist;
+mod faults;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ use serde_json::Value;
 /// Most tests wait for a broker's statistics, so more of them run at once than there are cores.
 const RABBITMQ_THREADS: &str = "11";
 const ACTIVEMQ_THREADS: &str = "5";
+const BROKERS: [&str; 5] = ["3.13", "4.2", "4.3", "5", "6"];
 
 #[derive(Parser)]
 enum Task {
@@ -32,7 +34,7 @@ enum Task {
     /// Run every test, against each supported broker
     Test {
         /// Only this broker: RabbitMQ 3.13, 4.2 or 4.3, or ActiveMQ 5 or 6
-        #[arg(long, value_parser = ["3.13", "4.2", "4.3", "5", "6"])]
+        #[arg(long, value_parser = BROKERS)]
         broker: Option<String>,
         /// Only tests whose name contains this
         filter: Option<String>,
@@ -41,6 +43,8 @@ enum Task {
     Bench(bench::Arguments),
     /// Build the archive, the Debian package and the crates
     Dist(dist::Arguments),
+    /// Run Lazaret under faults, and account for every message
+    Faults(faults::Arguments),
     /// Write the generated pages under docs/
     Docs,
     /// Keep a RabbitMQ running until Ctrl-C, and print how to reach it
@@ -119,6 +123,7 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
         }
         run(tests(&["--test", "vault"], "2").envs(on_postgres(true)));
     }
+    let mut faults = Ok(());
     let rabbitmq = || tests(&["--test", "rabbitmq"], RABBITMQ_THREADS);
     let console = || tests(&["--test", "console"], "2");
     if std::env::var_os(BROKER_VARIABLE).is_some() {
@@ -133,6 +138,9 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             // The console adds nothing that depends on the version, and its loop needs 4.3.
             if series == Series::V4_3 {
                 run(console().envs(on_node));
+                if filter.is_none_or(|filter| filter == "faults") {
+                    faults = faults::run_briefly(node, &std::env::current_exe()?.with_file_name("lazaret"));
+                }
             }
         }
     }
@@ -142,6 +150,7 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             .env(RELEASE_VARIABLE, release)
             .envs(on_postgres(release.starts_with('5'))));
     }
+    failures.extend(faults.err().map(|failure| failure.to_string()));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
@@ -152,6 +161,7 @@ fn main() -> Result<()> {
         Task::Test { broker, filter } => test(broker.as_deref(), filter.as_deref()),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Dist(arguments) => dist::run(&arguments),
+        Task::Faults(arguments) => faults::run(&arguments),
         Task::Docs => {
             succeed(cargo(&["test", "--workspace", "--test", "docs"]).env("LAZARET_WRITE_DOCS", "1"))
         }
