@@ -28,6 +28,8 @@ use site::{Rabbit, Site};
 use tally::{Store, Tally};
 use tempfile::TempDir;
 
+const SLICE: u32 = 40;
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// RabbitMQ 3.13, 4.2 or 4.3, or ActiveMQ 5 or 6
@@ -51,6 +53,9 @@ pub(crate) struct Arguments {
     /// How many batches are under way at once
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u8).range(1..=50))]
     lanes: u8,
+    /// The messages that a capture or replay sets out to move when a fault strikes
+    #[arg(long, value_name = "N", default_value_t = SLICE, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    slice: u32,
     /// Leave out the planted harm, the power cuts and the other fixed scenes
     #[arg(long)]
     no_scenes: bool,
@@ -181,7 +186,8 @@ fn run_on(site: Box<dyn Site>, arguments: &Arguments, binary: &Path) -> Result<(
 }
 
 fn activemq(release: &str) -> Result<Box<dyn Site>> {
-    Ok(Box::new(ActiveMq::start(release, &[], None)?))
+    // A browse ends early when the broker's memory is full.
+    Ok(Box::new(ActiveMq::start(release, &["-Dmemory=1073741824"], None)?))
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
@@ -208,6 +214,7 @@ pub(crate) fn run_briefly(node: Node, binary: &Path) -> Result<()> {
         restarts: 0,
         longest_stall: 1,
         lanes,
+        slice: SLICE,
         no_scenes: false,
         binary: None,
     };

@@ -15,8 +15,7 @@ use super::lane::Lane;
 use super::order::{EDIT, Order};
 use super::site::Queues;
 
-/// Each slice of a batch meets one fault.
-const SLICE: usize = 40;
+/// A batch is captured in so many slices, each of which meets one fault, and a rest.
 const SLICES: usize = 5;
 
 pub(super) struct Round<'l, 'a> {
@@ -178,14 +177,14 @@ impl<'l, 'a> Round<'l, 'a> {
 }
 
 pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
-    let is_quorum = lane.random.bool();
-    let mut round = Round::begin(lane, (SLICES + 1) * SLICE, is_quorum);
+    let (is_quorum, slice) = (lane.random.bool(), lane.run.arguments.slice as usize);
+    let mut round = Round::begin(lane, (SLICES + 1) * slice, is_quorum);
     round.stage(&round.orders);
-    (1..=SLICES).for_each(|slice| round.run_with_a_fault(Operation::Capture, SLICE, slice == SLICES));
+    (1..=SLICES).for_each(|part| round.run_with_a_fault(Operation::Capture, slice, part == SLICES));
     round.complete(Operation::Capture);
-    (1..=2).for_each(|part| round.run_with_a_fault(Operation::Edit, part * 2 * SLICE, false));
+    (1..=2).for_each(|part| round.run_with_a_fault(Operation::Edit, part * 2 * slice, false));
     round.complete(Operation::Edit);
-    (1..SLICES).for_each(|slice| round.run_with_a_fault(Operation::Replay, SLICE, slice == 2));
+    (1..SLICES).for_each(|part| round.run_with_a_fault(Operation::Replay, slice, part == 2));
     round.complete(Operation::Replay);
     // A restart may have brought messages back.
     round.complete(Operation::Capture);

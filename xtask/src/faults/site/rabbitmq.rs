@@ -98,7 +98,8 @@ impl Site for Rabbit {
     }
 
     fn read(&self, queue: &str) -> Vec<Form> {
-        wait_for(&format!("{queue} can be read"), || self.try_read(queue).ok())
+        let most = self.vhost.drain(queue).into_iter().map(|delivery| form_of(delivery.content));
+        most.chain(wait_for(&format!("{queue} can be read"), || self.try_read(queue).ok())).collect()
     }
 
     fn steal(&self, queue: &str) -> Form {
