@@ -79,7 +79,8 @@ impl Running {
         let _ = (self.child.kill(), self.child.wait());
     }
 
-    pub(super) fn wait(mut self) -> Ran {
+    /// Its output is given once.
+    pub(super) fn wait(&mut self) -> Ran {
         let status = wait_for("Lazaret ends", || self.child.try_wait().unwrap()).code();
         let [err, out] = [(); 2].map(|()| self.readers.pop().unwrap().join().unwrap());
         Ran { status, out, err }

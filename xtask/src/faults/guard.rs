@@ -1,25 +1,28 @@
 //! A batch of orders, some of them poison, is consumed through the guard under faults.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lazaret_amqp::{Connection, Event, Request};
+use lazaret_lab::free_port;
 use lazaret_lab::trouble::Client;
-use lazaret_lab::{free_port, wait_until};
 
 use super::checker::{Attempt, Guarded, Violation};
+use super::cli::Running;
 use super::fault::{Fault, Operation};
 use super::lane::Lane;
 use super::order::{Form, Order};
+use super::tally::Tally;
 
 const ORDERS: u32 = 200;
 const FAULTS: usize = 6;
 const LIMIT: usize = 3;
-/// Only a loss waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Only a loss takes so many looks at where the messages are.
+const MOST_LOOKS: usize = 300;
+const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 fn is_poison(order: Order) -> bool {
     order.0.is_multiple_of(8)
@@ -72,6 +75,56 @@ impl Worker {
     }
 }
 
+/// The guard's process, which is started again whenever it has ended, as a supervisor would.
+struct Supervised {
+    words: [String; 7],
+    running: Running,
+    restarts: usize,
+    /// Without the management API the guard dead-letters nothing, and says so.
+    was_blind: bool,
+}
+
+impl Supervised {
+    fn start(lane: &Lane<'_>, address: &str) -> Self {
+        let words = ["guard", "--listen", address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"]
+            .map(String::from);
+        Self { running: lane.cli.spawn(&words), words, restarts: 0, was_blind: false }
+    }
+
+    fn end(&mut self, lane: &mut Lane<'_>) {
+        self.running.kill();
+        let ran = self.running.wait();
+        self.was_blind |= ran.err.contains("cannot read vhost");
+        lane.note(&self.words, &ran);
+    }
+
+    fn keep_running(&mut self, lane: &mut Lane<'_>) {
+        if self.running.has_ended() {
+            self.end(lane);
+            (self.running, self.restarts) = (lane.cli.spawn(&self.words), self.restarts + 1);
+        }
+    }
+}
+
+fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool) {
+    let mut failures = BTreeMap::<_, usize>::new();
+    for attempt in guarded.attempts.iter().filter(|attempt| attempt.has_failed) {
+        *failures.entry(attempt.form.order()).or_default() += 1;
+    }
+    let removed: BTreeSet<_> = guarded.removed.iter().map(Form::order).collect();
+    let over_limit = failures.values().filter(|count| **count > LIMIT + 1).count();
+    tally.add("guarded messages staged", guarded.staged.len());
+    tally.add("guarded messages that failed", failures.len());
+    tally.add("guarded messages that failed more than limit + 1 times", over_limit);
+    tally.add("guarded messages dead-lettered or parked again", guarded.removed.len() - removed.len());
+    let figure = match (guarded.most_failures, is_quorum) {
+        (usize::MAX, _) => "most failures of one guarded message while the API was away",
+        (_, true) => "most failures of one guarded message on a quorum queue",
+        (_, false) => "most failures of one guarded message on a classic queue",
+    };
+    tally.raise(figure, failures.into_values().max().unwrap_or(0));
+}
+
 pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     let (run, is_quorum, address) = (lane.run, lane.random.bool(), format!("127.0.0.1:{}", free_port()));
     let (orders, mut queues) = lane.begin_round(ORDERS, is_quorum);
@@ -84,17 +137,15 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     site.stage(&queues.work, None, &orders);
     let staged = orders.iter().map(|order| (*order, site.form(*order, None, false))).collect();
     let mut guarded = Guarded { staged, ..Guarded::default() };
-    let url = lane.cli.broker.replace(&lane.wire.address, &address);
     drop(site);
 
-    let words =
-        ["guard", "--listen", &address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"].map(String::from);
-    let (worker, mut kills, mut cuts) = (Arc::<Worker>::default(), 0, 0);
-    let (mut guard, mut client) = (lane.cli.spawn(&words), None);
+    let (worker, url) = (Arc::<Worker>::default(), lane.cli.broker.replace(&lane.wire.address, &address));
+    let (mut guard, mut client, mut cuts) = (Supervised::start(lane, &address), None, 0);
     for turn in 1..=FAULTS {
         let threat = lane.threaten(Operation::Guard, turn == FAULTS && !queues.has_route);
         let fault = threat.fault();
         lane.wire.arm(lane.random.usize(1..80));
+        guard.keep_running(lane);
         client.get_or_insert_with(|| worker.clone().start(url.clone(), queues.work.clone()));
         let armed_at = Instant::now();
         let has_tripped = lane.wire.await_trip(|| armed_at.elapsed() > Duration::from_secs(3));
@@ -102,60 +153,32 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
         if !has_tripped {
             break;
         }
-        lane.strike(threat, &mut guard, |lane, site| {
+        lane.strike(threat, &mut guard.running, |lane, site| {
             guarded.deleted = lane.wire.unacknowledged(&orders);
             site.delete(&queues.work);
         });
         cuts += usize::from(matches!(fault, Fault::Cut | Fault::Stall));
-        if fault == Fault::Kill {
-            kills += 1;
-            lane.note(&words, &std::mem::replace(&mut guard, lane.cli.spawn(&words)).wait());
-        }
     }
 
-    let started = Instant::now();
-    wait_until("every order is accounted for", || {
+    for _ in 0..MOST_LOOKS {
+        guard.keep_running(lane);
         guarded.removed.extend(run.site().read(&queues.dead));
         guarded.attempts = worker.attempts.lock().unwrap().clone();
-        std::thread::sleep(Duration::from_millis(200));
-        started.elapsed() > PATIENCE
-            || !guarded.check().iter().any(|found| matches!(found, Violation::Lost(_)))
-    });
+        if !guarded.check().iter().any(|found| matches!(found, Violation::Lost(_))) {
+            break;
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
     drop(client);
-    guard.kill();
-    lane.note(&words, &guard.wait());
-    guarded.attempts = worker.attempts.lock().unwrap().clone();
+    guard.end(lane);
     // A classic queue's counts go with the guard, and its acks with the broker.
-    let fresh_starts = if is_quorum { 0 } else { kills + run.restarts() - restarts_before };
+    let fresh_starts = if is_quorum { 0 } else { guard.restarts + run.restarts() - restarts_before };
     // An attempt whose answer is lost counts for nothing, and one more follows if parking fails.
     let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1) + cuts;
-    guarded.most_failures = (LIMIT + 1) * (1 + fresh_starts) + breaks;
-    let site = run.site();
-    [&queues.work, &queues.dead].into_iter().for_each(|queue| site.delete(queue));
-    drop(site);
+    guarded.most_failures =
+        if guard.was_blind { usize::MAX } else { (LIMIT + 1) * (1 + fresh_starts) + breaks };
+    [&queues.work, &queues.dead].into_iter().for_each(|queue| run.site().delete(queue));
     lane.expect(&guarded.check(), &[])?;
-
-    let failures = |order: Order| {
-        guarded
-            .attempts
-            .iter()
-            .filter(|attempt| attempt.has_failed && attempt.form.order() == Some(order))
-            .count()
-    };
-    let poison = || orders.iter().copied().filter(|order| is_poison(*order));
-    let removed: BTreeSet<_> = guarded.removed.iter().map(Form::order).collect();
-    let mut tally = run.tally();
-    tally.add("guarded messages staged", orders.len());
-    tally.add("guarded messages that were poison", poison().count());
-    tally.add(
-        "guarded messages that failed more than limit + 1 times",
-        poison().filter(|order| failures(*order) > LIMIT + 1).count(),
-    );
-    let figure = match is_quorum {
-        true => "guarded: most failures of one message on a quorum queue",
-        false => "guarded: most failures of one message on a classic queue",
-    };
-    tally.raise(figure, poison().map(failures).max().unwrap_or(0));
-    tally.add("guarded messages dead-lettered or parked again", guarded.removed.len() - removed.len());
+    add_up(&mut run.tally(), &guarded, is_quorum);
     Ok(())
 }

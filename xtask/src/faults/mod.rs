@@ -96,6 +96,10 @@ impl Run<'_> {
         self.tally.lock().unwrap()
     }
 
+    fn tell(&self, news: impl std::fmt::Display) {
+        println!("{}: {news}", if self.site().is_rabbitmq() { "RabbitMQ" } else { "ActiveMQ" });
+    }
+
     fn next_lane(&self) -> u32 {
         self.lanes.fetch_add(1, Ordering::Relaxed)
     }
@@ -158,9 +162,10 @@ impl Run<'_> {
                 .map(|failure| failure.to_string())
                 .collect()
         });
-        print!("{}", self.tally());
+        let (seed, seconds) = (self.arguments.seed, self.started.elapsed().as_secs());
+        print!("With seed {seed}, in {seconds} seconds:\n{}", self.tally());
         ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
-        println!("Every message is accounted for, after {} seconds.", self.started.elapsed().as_secs());
+        self.tell("Every message is accounted for.");
         Ok(())
     }
 }
@@ -193,7 +198,7 @@ fn activemq(release: &str) -> Result<Box<dyn Site>> {
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let binary = arguments.binary.clone().map_or_else(|| crate::build("dev"), Ok)?;
     for broker in &arguments.broker {
-        println!("\nOn broker {broker}, with seed {}", arguments.seed);
+        println!("\nOn {broker}");
         let site = match RELEASES.into_iter().find(|release| release.starts_with(broker)) {
             Some(release) => activemq(release)?,
             None => Box::new(Rabbit::on(Node::start(crate::parse_series(broker).unwrap(), "")?)),

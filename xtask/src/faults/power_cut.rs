@@ -100,11 +100,11 @@ fn check(round: &mut Round<'_, '_>, operation: Operation, state: State) -> Resul
         too_early(round, &lagging[0], state)? == lagging[0].1,
         "a sync that ends too late went unnoticed"
     );
-    println!(
+    round.lane.run.tell(format_args!(
         "A power cut at each of the {} writes of acks or messages in a {} would have found the vault ahead.",
         real.len(),
         operation.name()
-    );
+    ));
     Ok(())
 }
 

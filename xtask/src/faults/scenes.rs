@@ -10,13 +10,14 @@ use super::round::Round;
 /// Harm is done on the real broker and in the real vault, and the checker must name exactly that.
 pub(super) fn planted_harm(lane: &mut Lane<'_>) -> Result<()> {
     let (run, mut round) = (lane.run, Round::begin(lane, 20, true));
-    let (doubled, resent) = (round.orders[10], round.orders[11]);
+    let [doubled, resent, altered] = [10, 11, 12].map(|index| round.orders[index]);
     round.stage(&round.orders);
     round.stage(&[doubled]);
     let stolen_dead = run.site().steal(&round.queues.dead);
-    [Operation::Capture, Operation::Edit, Operation::Replay]
-        .into_iter()
-        .for_each(|operation| round.complete(operation));
+    round.complete(Operation::Capture);
+    round.lane.cli.ask(&["edit", "--search", &altered.to_string(), "--jq", ".amount = 0"]);
+    round.complete(Operation::Edit);
+    round.complete(Operation::Replay);
     let stolen_alive = run.site().steal(&round.queues.work);
     round.lane.cli.ask(&[
         "settle",
@@ -34,9 +35,10 @@ pub(super) fn planted_harm(lane: &mut Lane<'_>) -> Result<()> {
         Violation::NeverArrived(stolen_alive.order().unwrap()),
         Violation::CapturedTwice(doubled),
         Violation::SentUnmarked(resent),
+        Violation::Altered(altered),
     ];
     lane.expect(&found, &planted)?;
-    println!("The checker found what was planted, and no more: {found:?}");
+    lane.run.tell(format_args!("The checker found what was planted, and no more: {found:?}"));
     Ok(())
 }
 
@@ -54,7 +56,9 @@ pub(super) fn forgotten_acks(lane: &mut Lane<'_>) -> Result<()> {
     let journey = round.end();
     lane.expect(&journey.check(), &[])?;
     let again = journey.letters.len() - journey.staged.len();
-    println!("A crash after a capture brought back {again} acknowledged messages, and none is unmarked.");
+    lane.run.tell(format_args!(
+        "A crash after a capture brought back {again} acknowledged messages, and none is unmarked."
+    ));
     Ok(())
 }
 
@@ -85,6 +89,8 @@ pub(super) fn synchronous_commits(lane: &mut Lane<'_>) -> Result<()> {
     ensure!(noted().contains("UPDATE off"), "the trigger missed a commit that does not wait");
     let found = round.end().check();
     lane.expect(&found, &[])?;
-    println!("On a PostgreSQL whose default is off, every commit of letters had synchronous_commit on.");
+    lane.run.tell(format_args!(
+        "On a PostgreSQL whose default is off, every commit of letters had synchronous_commit on."
+    ));
     Ok(())
 }
