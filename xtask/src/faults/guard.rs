@@ -12,7 +12,7 @@ use lazaret_lab::trouble::Client;
 
 use super::checker::{Attempt, Guarded, Violation};
 use super::cli::Running;
-use super::fault::{Fault, Operation};
+use super::fault::Operation;
 use super::lane::Lane;
 use super::order::{Form, Order};
 use super::tally::Tally;
@@ -82,19 +82,21 @@ struct Supervised {
     restarts: usize,
     /// Without the management API the guard dead-letters nothing, and says so.
     was_blind: bool,
+    failed_parkings: usize,
 }
 
 impl Supervised {
     fn start(lane: &Lane<'_>, address: &str) -> Self {
         let words = ["guard", "--listen", address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"]
             .map(String::from);
-        Self { running: lane.cli.spawn(&words), words, restarts: 0, was_blind: false }
+        Self { running: lane.cli.spawn(&words), words, restarts: 0, was_blind: false, failed_parkings: 0 }
     }
 
     fn end(&mut self, lane: &mut Lane<'_>) {
         self.running.kill();
         let ran = self.running.wait();
         self.was_blind |= ran.err.contains("cannot read vhost");
+        self.failed_parkings += ran.err.matches("cannot park").count();
         lane.note(&self.words, &ran);
     }
 
@@ -140,7 +142,7 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     drop(site);
 
     let (worker, url) = (Arc::<Worker>::default(), lane.cli.broker.replace(&lane.wire.address, &address));
-    let (mut guard, mut client, mut cuts) = (Supervised::start(lane, &address), None, 0);
+    let (mut guard, mut client) = (Supervised::start(lane, &address), None);
     for turn in 1..=FAULTS {
         let threat = lane.threaten(Operation::Guard, turn == FAULTS && !queues.has_route);
         let fault = threat.fault();
@@ -157,7 +159,6 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
             guarded.deleted = lane.wire.unacknowledged(&orders);
             site.delete(&queues.work);
         });
-        cuts += usize::from(matches!(fault, Fault::Cut | Fault::Stall));
     }
 
     for _ in 0..MOST_LOOKS {
@@ -174,7 +175,7 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     // A classic queue's counts go with the guard, and its acks with the broker.
     let fresh_starts = if is_quorum { 0 } else { guard.restarts + run.restarts() - restarts_before };
     // An attempt whose answer is lost counts for nothing, and one more follows if parking fails.
-    let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1) + cuts;
+    let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1) + guard.failed_parkings;
     guarded.most_failures =
         if guard.was_blind { usize::MAX } else { (LIMIT + 1) * (1 + fresh_starts) + breaks };
     [&queues.work, &queues.dead].into_iter().for_each(|queue| run.site().delete(queue));

@@ -70,6 +70,8 @@ impl<'a> Lane<'a> {
             management: site.management(),
             vault: place,
         };
+        // So that the vault exists, however early a fault strikes.
+        store.inspect(|_| _ = cli.ask(&["mark", "faults"]));
         let random = fastrand::Rng::with_seed(run.arguments.seed ^ u64::from(number) << 32);
         Ok(Self { run, random, wire, vault, cli, next_order: number * ORDERS_PER_LANE, journal: Vec::new() })
     }

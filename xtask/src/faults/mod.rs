@@ -139,9 +139,12 @@ impl Run<'_> {
             // So that both ends give up on a stall of three seconds.
             lane.cli.broker += "?heartbeat=1";
         }
-        while self.progress() < 1.0 && !self.has_failed.load(Ordering::Relaxed) {
+        loop {
             let round = if has_vault { round::run(&mut lane) } else { guard::run(&mut lane) };
             round.inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))?;
+            if self.progress() >= 1.0 || self.has_failed.load(Ordering::Relaxed) {
+                break;
+            }
         }
         has_vault.then(|| lane.cli.ask(&["vault", "verify"]));
         Ok(())

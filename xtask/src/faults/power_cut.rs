@@ -110,7 +110,6 @@ fn check(round: &mut Round<'_, '_>, operation: Operation, state: State) -> Resul
 
 pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     let mut round = Round::begin(lane, 60, true);
-    round.complete(Operation::Capture);
     round.stage(&round.orders);
     check(&mut round, Operation::Capture, State::Captured)?;
     round.complete(Operation::Edit);

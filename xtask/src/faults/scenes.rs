@@ -67,7 +67,6 @@ pub(super) fn synchronous_commits(lane: &mut Lane<'_>) -> Result<()> {
     let Vault::Server { url, .. } = &lane.vault else { return Ok(()) };
     let (url, postgres) = (url.clone(), lane.run.postgres);
     let mut round = Round::begin(lane, 20, true);
-    round.complete(Operation::Capture);
     postgres.sql(
         &url,
         "CREATE TABLE public.commits (change text, setting text);
