@@ -22,6 +22,7 @@ mod replay;
 mod rights;
 #[path = "../support/mod.rs"]
 mod support;
+mod unanswered;
 
 use lazaret_amqp::Content;
 use lazaret_core::{Message, json};

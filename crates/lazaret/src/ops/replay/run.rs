@@ -194,6 +194,7 @@ impl Run<'_> {
             if is_tick {
                 self.count_second_deaths()?;
             }
+            let answered = self.report.sent + self.report.skipped;
             let mut reached = self.consult(is_tick && is_sending).await;
             if reached.is_ok() && is_sending && self.courier.blocked().is_none() {
                 self.pick();
@@ -206,6 +207,8 @@ impl Run<'_> {
                 reached = self.drive().await;
             }
             match reached {
+                // A new connection alone is no recovery: each one that gets no answer leaves a letter in doubt.
+                Ok(()) if !self.out.is_empty() && self.report.sent + self.report.skipped == answered => {}
                 Ok(()) => failing_since = None,
                 Err(error)
                     if error.kind == ErrorKind::Refused
