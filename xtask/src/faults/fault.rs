@@ -9,6 +9,9 @@ use super::cli::Running;
 use super::lane::{Lane, Vault};
 use super::site::{Resource, Site};
 
+/// A quorum queue that was declared just before a crash can come back empty, or without a leader for good.
+const NEW_QUEUES_SETTLE: Duration = Duration::from_millis(1500);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
     Capture,
@@ -112,7 +115,10 @@ impl<'a> Lane<'a> {
             site = Some(run.site.write().unwrap()).filter(|_| run.is_restart_due());
         }
         match (site, drawn) {
-            (Some(site), _) => Threat::Restart(site),
+            (Some(site), _) => {
+                sleep(NEW_QUEUES_SETTLE);
+                Threat::Restart(site)
+            }
             (None, Fault::Alarm(resource)) => Threat::Alarm(resource, run.site.write().unwrap()),
             (None, Fault::DeletedQueue) => Threat::Deletion(run.site()),
             (None, fault) => {

@@ -79,7 +79,6 @@ impl Worker {
 struct Supervised {
     words: [String; 7],
     running: Running,
-    restarts: usize,
     /// Without the management API the guard dead-letters nothing, and says so.
     was_blind: bool,
     failed_parkings: usize,
@@ -89,7 +88,7 @@ impl Supervised {
     fn start(lane: &Lane<'_>, address: &str) -> Self {
         let words = ["guard", "--listen", address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"]
             .map(String::from);
-        Self { running: lane.cli.spawn(&words), words, restarts: 0, was_blind: false, failed_parkings: 0 }
+        Self { running: lane.cli.spawn(&words), words, was_blind: false, failed_parkings: 0 }
     }
 
     fn end(&mut self, lane: &mut Lane<'_>) {
@@ -103,7 +102,7 @@ impl Supervised {
     fn keep_running(&mut self, lane: &mut Lane<'_>) {
         if self.running.has_ended() {
             self.end(lane);
-            (self.running, self.restarts) = (lane.cli.spawn(&self.words), self.restarts + 1);
+            self.running = lane.cli.spawn(&self.words);
         }
     }
 }
@@ -134,7 +133,7 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     if !is_quorum || lane.random.bool() {
         (queues.has_route, queues.dead) = (false, format!("lazaret.parked.{}", queues.work));
     }
-    let (site, restarts_before) = (run.site(), run.restarts());
+    let site = run.site();
     site.declare(&queues);
     site.stage(&queues.work, None, &orders);
     let staged = orders.iter().map(|order| (*order, site.form(*order, None, false))).collect();
@@ -172,12 +171,11 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     }
     drop(client);
     guard.end(lane);
-    // A classic queue's counts go with the guard, and its acks with the broker.
-    let fresh_starts = if is_quorum { 0 } else { guard.restarts + run.restarts() - restarts_before };
-    // An attempt whose answer is lost counts for nothing, and one more follows if parking fails.
-    let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1) + guard.failed_parkings;
-    guarded.most_failures =
-        if guard.was_blind { usize::MAX } else { (LIMIT + 1) * (1 + fresh_starts) + breaks };
+    // An attempt whose answer is lost counts for nothing. On a classic queue the whole count can be lost:
+    // with the guard, or with the ack that was to end the message.
+    let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1);
+    let allowed = LIMIT + 1 + breaks * if is_quorum { 1 } else { LIMIT + 1 } + guard.failed_parkings;
+    guarded.most_failures = if guard.was_blind { usize::MAX } else { allowed };
     [&queues.work, &queues.dead].into_iter().for_each(|queue| run.site().delete(queue));
     lane.expect(&guarded.check(), &[])?;
     add_up(&mut run.tally(), &guarded, is_quorum);

@@ -104,10 +104,6 @@ impl Run<'_> {
         self.lanes.fetch_add(1, Ordering::Relaxed)
     }
 
-    fn restarts(&self) -> usize {
-        self.restarts.load(Ordering::Relaxed)
-    }
-
     fn note_restart(&self) {
         self.restarts.fetch_add(1, Ordering::Relaxed);
     }
@@ -119,7 +115,7 @@ impl Run<'_> {
     }
 
     fn is_restart_due(&self) -> bool {
-        let (done, wanted) = (self.restarts(), self.arguments.restarts);
+        let (done, wanted) = (self.restarts.load(Ordering::Relaxed), self.arguments.restarts);
         done < wanted && self.progress() * wanted as f64 >= done as f64 + 0.5
     }
 
@@ -141,7 +137,10 @@ impl Run<'_> {
         }
         loop {
             let round = if has_vault { round::run(&mut lane) } else { guard::run(&mut lane) };
-            round.inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))?;
+            round.inspect_err(|failure| {
+                eprintln!("{failure}\n");
+                self.has_failed.store(true, Ordering::Relaxed);
+            })?;
             if self.progress() >= 1.0 || self.has_failed.load(Ordering::Relaxed) {
                 break;
             }
@@ -155,19 +154,14 @@ impl Run<'_> {
         let stores = stores.into_iter().filter(|store| store.is_some() || self.site().is_rabbitmq()).cycle();
         let lanes = stores.take(self.arguments.lanes.into()).map(|store| Lane::new(self, store));
         let lanes: Vec<_> = lanes.collect::<Result<_>>()?;
-        let failures: Vec<_> = std::thread::scope(|scope| {
+        let failed_lanes = std::thread::scope(|scope| {
             let threads: Vec<_> =
                 lanes.into_iter().map(|lane| scope.spawn(|| self.keep_busy(lane))).collect();
-            threads
-                .into_iter()
-                .map(outcome)
-                .filter_map(Result::err)
-                .map(|failure| failure.to_string())
-                .collect()
+            threads.into_iter().filter_map(|thread| outcome(thread).err()).count()
         });
         let (seed, seconds) = (self.arguments.seed, self.started.elapsed().as_secs());
         print!("With seed {seed}, in {seconds} seconds:\n{}", self.tally());
-        ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+        ensure!(failed_lanes == 0, "{failed_lanes} lanes went wrong under faults, as told above");
         self.tell("Every message is accounted for.");
         Ok(())
     }

@@ -11,12 +11,12 @@ pub(in crate::faults) struct Rabbit {
 }
 
 fn content(order: Order, queue: &str, origin: Option<&str>, is_edited: bool) -> Content {
-    // In the order into which the broker sorts them.
+    // In the order into which the broker sorts headers, and 3.13 the parts of a death.
     let mut headers = json!({ "attempt": order.0, "nested": { "list": [true, "two", 3] }, "share": 0.25 });
     if let Some(origin) = origin {
         headers["x-death"] = json!([{
-            "count": 1, "exchange": "shop", "queue": origin, "reason": "rejected",
-            "routing-keys": ["order.created"], "time": 1_790_000_000,
+            "count": 1, "reason": "rejected", "queue": origin, "time": 1_790_000_000,
+            "exchange": "shop", "routing-keys": ["order.created"],
         }]);
     }
     let mut properties = json!({ "headers": headers, "correlation_id": "c1", "timestamp": 1_790_000_000 });
