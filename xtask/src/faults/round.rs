@@ -69,7 +69,7 @@ impl<'l, 'a> Round<'l, 'a> {
         if ran.status == Some(0) {
             return false;
         }
-        let latest = |list: &str, words: &[&str]| self.lane.cli.ask(words).report()[list][0].take();
+        let latest = |list: &str, words: &[&str]| self.lane.cli.ask(words).report()[list][0].clone();
         if operation == Operation::Edit {
             let entry = latest("history", &["history", "--limit", "1"]);
             return entry["action"] == "edit" && entry["outcome"] == "started, no end recorded";
