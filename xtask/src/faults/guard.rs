@@ -1,0 +1,183 @@
+//! A batch of orders, some of them poison, is consumed through the guard under faults.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use lazaret_amqp::{Connection, Event, Request};
+use lazaret_lab::free_port;
+use lazaret_lab::trouble::Client;
+
+use super::checker::{Attempt, Guarded, Violation};
+use super::cli::Running;
+use super::fault::Operation;
+use super::lane::Lane;
+use super::order::{Form, Order};
+use super::tally::Tally;
+
+const ORDERS: u32 = 200;
+const FAULTS: usize = 6;
+const LIMIT: usize = 3;
+/// Only a loss takes so many looks at where the messages are.
+const MOST_LOOKS: usize = 300;
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+fn is_poison(order: Order) -> bool {
+    order.0.is_multiple_of(8)
+}
+
+#[derive(Default)]
+struct Worker {
+    attempts: Mutex<Vec<Attempt>>,
+    subscriptions: AtomicUsize,
+}
+
+impl Worker {
+    async fn consume(&self, url: &str, queue: &str) -> Result<(), lazaret_amqp::Error> {
+        let mut connection = Connection::open(&url.parse().unwrap(), "worker").await?;
+        let channel = connection.open_channel().await?;
+        connection.call(channel, Request::Prefetch(10)).await?;
+        connection.call(channel, Request::Consume { queue, tag: "worker" }).await?;
+        self.subscriptions.fetch_add(1, Ordering::Relaxed);
+        loop {
+            let delivery = match connection.event().await? {
+                Event::Delivery(delivery) => delivery,
+                Event::Blocked(_) | Event::Unblocked => continue,
+                _ => return Ok(()),
+            };
+            let (form, tag) =
+                (Form::of_amqp(&delivery.content.properties, delivery.content.body), delivery.tag);
+            let has_failed = form.order().is_none_or(is_poison);
+            self.attempts.lock().unwrap().push(Attempt {
+                form,
+                is_redelivered: delivery.redelivered,
+                has_failed,
+            });
+            let answer = match has_failed {
+                true => Request::Nack { tag, multiple: false, requeue: true },
+                false => Request::Ack { tag, multiple: false },
+            };
+            connection.send(channel, answer)?;
+            connection.flush();
+        }
+    }
+
+    /// It subscribes again whenever it has been cut off.
+    fn start(self: Arc<Self>, url: String, queue: String) -> Client {
+        Client::start(async move {
+            loop {
+                let _ = self.consume(&url, &queue).await;
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        })
+    }
+}
+
+/// The guard's process, which is started again whenever it has ended, as a supervisor would.
+struct Supervised {
+    words: [String; 7],
+    running: Running,
+    /// Without the management API the guard dead-letters nothing, and says so.
+    was_blind: bool,
+    failed_parkings: usize,
+}
+
+impl Supervised {
+    fn start(lane: &Lane<'_>, address: &str) -> Self {
+        let words = ["guard", "--listen", address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"]
+            .map(String::from);
+        Self { running: lane.cli.spawn(&words), words, was_blind: false, failed_parkings: 0 }
+    }
+
+    fn end(&mut self, lane: &mut Lane<'_>) {
+        self.running.kill();
+        let ran = self.running.wait();
+        self.was_blind |= ran.err.contains("cannot read vhost");
+        self.failed_parkings += ran.err.matches("cannot park").count();
+        lane.note(&self.words, &ran);
+    }
+
+    fn keep_running(&mut self, lane: &mut Lane<'_>) {
+        if self.running.has_ended() {
+            self.end(lane);
+            self.running = lane.cli.spawn(&self.words);
+        }
+    }
+}
+
+fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool) {
+    let mut failures = BTreeMap::<_, usize>::new();
+    for attempt in guarded.attempts.iter().filter(|attempt| attempt.has_failed) {
+        *failures.entry(attempt.form.order()).or_default() += 1;
+    }
+    let removed: BTreeSet<_> = guarded.removed.iter().map(Form::order).collect();
+    let over_limit = failures.values().filter(|count| **count > LIMIT + 1).count();
+    tally.add("guarded messages staged", guarded.staged.len());
+    tally.add("guarded messages that failed", failures.len());
+    tally.add("guarded messages that failed more than limit + 1 times", over_limit);
+    tally.add("guarded messages dead-lettered or parked again", guarded.removed.len() - removed.len());
+    let figure = match (guarded.most_failures, is_quorum) {
+        (usize::MAX, _) => "most failures of one guarded message while the API was away",
+        (_, true) => "most failures of one guarded message on a quorum queue",
+        (_, false) => "most failures of one guarded message on a classic queue",
+    };
+    tally.raise(figure, failures.into_values().max().unwrap_or(0));
+}
+
+pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
+    let (run, is_quorum, address) = (lane.run, lane.random.bool(), format!("127.0.0.1:{}", free_port()));
+    let (orders, mut queues) = lane.begin_round(ORDERS, is_quorum);
+    // A broker that crashes can lose what it dead-letters at most once, so only quorum queues get a route.
+    if !is_quorum || lane.random.bool() {
+        (queues.has_route, queues.dead) = (false, format!("lazaret.parked.{}", queues.work));
+    }
+    let site = run.site();
+    site.declare(&queues);
+    site.stage(&queues.work, None, &orders);
+    let staged = orders.iter().map(|order| (*order, site.form(*order, None, false))).collect();
+    let mut guarded = Guarded { staged, ..Guarded::default() };
+    drop(site);
+
+    let (worker, url) = (Arc::<Worker>::default(), lane.cli.broker.replace(&lane.wire.address, &address));
+    let (mut guard, mut client) = (Supervised::start(lane, &address), None);
+    for turn in 1..=FAULTS {
+        let threat = lane.threaten(Operation::Guard, turn == FAULTS && !queues.has_route);
+        let fault = threat.fault();
+        lane.wire.arm(lane.random.usize(1..80));
+        guard.keep_running(lane);
+        client.get_or_insert_with(|| worker.clone().start(url.clone(), queues.work.clone()));
+        let armed_at = Instant::now();
+        let has_tripped = lane.wire.await_trip(|| armed_at.elapsed() > Duration::from_secs(3));
+        lane.count(fault, Operation::Guard, has_tripped);
+        if !has_tripped {
+            break;
+        }
+        lane.strike(threat, &mut guard.running, |lane, site| {
+            guarded.deleted = lane.wire.unacknowledged(&orders);
+            site.delete(&queues.work);
+        });
+    }
+
+    for _ in 0..MOST_LOOKS {
+        guard.keep_running(lane);
+        guarded.removed.extend(run.site().read(&queues.dead));
+        guarded.attempts = worker.attempts.lock().unwrap().clone();
+        if !guarded.check().iter().any(|found| matches!(found, Violation::Lost(_))) {
+            break;
+        }
+        std::thread::sleep(LOOK_EVERY);
+    }
+    drop(client);
+    guard.end(lane);
+    // An attempt whose answer is lost counts for nothing. On a classic queue the whole count can be lost:
+    // with the guard, or with the ack that was to end the message.
+    let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1);
+    let allowed = LIMIT + 1 + breaks * if is_quorum { 1 } else { LIMIT + 1 } + guard.failed_parkings;
+    guarded.most_failures = if guard.was_blind { usize::MAX } else { allowed };
+    [&queues.work, &queues.dead].into_iter().for_each(|queue| run.site().delete(queue));
+    lane.expect(&guarded.check(), &[])?;
+    add_up(&mut run.tally(), &guarded, is_quorum);
+    Ok(())
+}
