@@ -188,20 +188,7 @@ impl Cursor {
     pub fn next_rows(&mut self, vault: &Vault) -> Result<Vec<Row>> {
         let mut page = Vec::new();
         while page.is_empty() && self.left > 0 && (!self.candidates.is_empty() || self.refill(vault)?) {
-            let mut bytes = 0;
-            let fits = |row: &&Row| {
-                bytes += u64::from(row.size);
-                bytes <= PAGE_BYTES
-            };
-            let length = self
-                .candidates
-                .iter()
-                .take(PAGE_ROWS)
-                .take_while(fits)
-                .count()
-                .max(1)
-                .min(self.candidates.len());
-            page = self.candidates.drain(..length).collect();
+            page = take_page(&mut self.candidates);
             if self.search.is_some() || self.condition.is_some() {
                 let passed = self.try_contents(vault.load(&ids(&page))?)?;
                 page.retain(|row| passed.binary_search(&row.id).is_ok());
@@ -284,6 +271,17 @@ impl Cursor {
             counted(*count, "letter")
         ))
     }
+}
+
+/// The first of `rows`, as many as may be loaded at once.
+pub(crate) fn take_page(rows: &mut VecDeque<Row>) -> Vec<Row> {
+    let mut bytes = 0;
+    let fits = |row: &&Row| {
+        bytes += u64::from(row.size);
+        bytes <= PAGE_BYTES
+    };
+    let length = rows.iter().take(PAGE_ROWS).take_while(fits).count().max(1).min(rows.len());
+    rows.drain(..length).collect()
 }
 
 pub fn ids(rows: &[Row]) -> Vec<LetterId> {

@@ -10,6 +10,7 @@ use lazaret_core::{LetterId, Result, Source, death};
 use lazaret_vault::Vault;
 
 use crate::context::Context;
+use crate::selection::{ids, take_page};
 
 /// How long a dead reader's messages may take to be back in the queue.
 const RETURN_TIME: Duration = Duration::from_millis(400);
@@ -26,10 +27,11 @@ async fn by_content(
     let source = source.clone();
     let found = context.with_vault(move |vault| {
         let mut found = ByContent::default();
-        for id in choose(vault, &source)? {
-            for letter in vault.load_as_delivered(&[id])? {
+        let mut rows = vault.rows_of(&choose(vault, &source)?)?.into();
+        while let page @ [_, ..] = &take_page(&mut rows)[..] {
+            for letter in vault.load_as_delivered(&ids(page))? {
                 let digest = death::twin_digest(&letter.message.view(), &source.queue);
-                found.entry(digest).or_default().push_back(id);
+                found.entry(digest).or_default().push_back(letter.id);
             }
         }
         Ok(found)
