@@ -1,6 +1,7 @@
 //! `watch`, by each of the three ways of seeing the broker.
 
 use lazaret_lab::{ActiveMq, RELEASE_VARIABLE, RELEASES, wait_until};
+use serde_json::json;
 
 use crate::support::watching::assert_has;
 use crate::{DLQ, bare_cli, cli_for};
@@ -29,6 +30,12 @@ fn an_endless_rollback_stalls_and_dead_letters_pin_the_store() {
     for watching in [&watching, &without_jolokia] {
         assert_has(&watching.awaits("firing", "dead-letter-growth", DLQ), "bulk (");
     }
+    assert_eq!((broker.depth("orders"), broker.attribute("orders", "DispatchCount")), (20, Some(20)));
+    // The broker counts what it shows to a browser as dispatched, and a quarantine browses.
+    wait_until("the queue has been browsed often", || {
+        cli.run("capture orders --selector \"tenant = 'acme'\" --yes").exits(1).says("20 messages in flight");
+        broker.attribute("orders", "DispatchCount") > Some(300)
+    });
     let stalled = watching.awaits("firing", "stalled", "orders");
     assert_has(&stalled, "20 messages in flight");
     assert_has(&stalled, "retrying inside the client, or hung; connection ID:");
@@ -37,7 +44,9 @@ fn an_endless_rollback_stalls_and_dead_letters_pin_the_store() {
     }
     watching.awaits("firing", "expiry-surge", "stale");
     assert_has(&watching.awaits("firing", "store-pinned", DLQ), "the store is full in about");
-    assert_eq!((broker.depth("orders"), broker.attribute("orders", "DispatchCount")), (20, Some(20)));
+    for watching in [&watching, &without_jolokia] {
+        assert_eq!(watching.states("redelivery-loop", "orders"), json!([]));
+    }
     assert_eq!(cli.ok("queues")["queues"].as_array().unwrap().len(), 4);
 
     let diagnosis = cli.partly("diagnose orders --for 1s");

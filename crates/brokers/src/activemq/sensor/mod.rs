@@ -2,6 +2,7 @@
 
 mod advisories;
 mod beans;
+mod redeliveries;
 mod statistics;
 
 use std::collections::BTreeMap;
@@ -9,13 +10,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use advisories::DeathWatch;
+use advisories::{DeathWatch, DepartureWatch};
 use async_trait::async_trait;
 use foldhash::HashMap;
 use lazaret_core::check::activemq::SHARED_DLQ;
 use lazaret_core::watch::{Accounting, BrokerReading, Consumer, Counters, Profile, QueueReading, Reading};
 use lazaret_core::{Error, Millis, Result, now};
 use lazaret_topology::{Role, is_named_dead, named_after};
+use redeliveries::Redeliveries;
 use statistics::Statistics;
 
 use super::ActiveMq;
@@ -56,10 +58,10 @@ pub(super) struct ActiveMqSensor {
     data_folder: Option<PathBuf>,
     statistics: Option<Statistics>,
     death_watch: Option<DeathWatch>,
+    departure_watch: Option<DepartureWatch>,
     has_advisories: bool,
     epoch: u64,
-    /// By queue: the dispatches, and the highest estimate of redeliveries so far.
-    redispatched: HashMap<String, (u64, u64)>,
+    redeliveries: Redeliveries,
     heads: HashMap<String, Millis>,
     totals: BrokerReading,
     broker_pace: Pace,
@@ -90,14 +92,19 @@ impl ActiveMqSensor {
             }
             _ => None,
         };
+        let departure_watch = match has_advisories && death_watch.is_none() {
+            true => Some(DepartureWatch::open(&broker.link).await?),
+            false => None,
+        };
         Ok(Self {
             broker,
             data_folder: options.data_folder.clone(),
             statistics,
             death_watch,
+            departure_watch,
             has_advisories,
             epoch: fastrand::u64(..),
-            redispatched: HashMap::default(),
+            redeliveries: Redeliveries::default(),
             heads: HashMap::default(),
             totals: BrokerReading::default(),
             broker_pace: Pace::default(),
@@ -122,6 +129,9 @@ impl ActiveMqSensor {
         if let Some(watch) = &mut self.death_watch {
             gathered.deaths =
                 Some(watch.count(|queue| gathered.queues.contains_key(queue)).await.map_err(link.explain())?);
+        }
+        if let Some(watch) = &mut self.departure_watch {
+            watch.catch_up().await.map_err(link.explain())?;
         }
         gathered.deaths = gathered.deaths.filter(|_| self.has_advisories);
         Ok(gathered)
@@ -155,24 +165,6 @@ impl ActiveMqSensor {
         Ok(())
     }
 
-    /// Dispatches that are neither finished nor in flight. The attributes are not read at one instant, so
-    /// the difference wavers, and only a new high counts.
-    fn estimate_redeliveries(&mut self, queues: &BTreeMap<String, Raw>) {
-        let earlier = std::mem::take(&mut self.redispatched);
-        let estimate = |(name, raw): (&String, &Raw)| {
-            let (dispatched, consumed) = (raw.dispatched?, raw.dequeued?.saturating_sub(raw.expired?));
-            let highest = earlier
-                .get(name)
-                .filter(|(before, _)| *before <= dispatched)
-                .map_or(0, |(_, highest)| *highest);
-            Some((
-                name.clone(),
-                (dispatched, dispatched.saturating_sub(consumed + raw.in_flight?).max(highest)),
-            ))
-        };
-        self.redispatched = queues.iter().filter_map(estimate).collect();
-    }
-
     fn blind_spots(&self) -> Vec<String> {
         let limited = match (&self.broker.jolokia, &self.statistics) {
             (Ok(_), _) => None,
@@ -184,7 +176,7 @@ impl ActiveMqSensor {
             ),
         };
         let no_deaths = (!self.has_advisories)
-            .then_some("the broker's advisories are turned off, so a dead letter passes for a completion");
+            .then_some("the broker's advisories are turned off, so a dead letter passes for a completion, and browsing a queue that has no steady consumer for redeliveries");
         limited.into_iter().chain(no_deaths).map(Into::into).collect()
     }
 }
@@ -199,8 +191,8 @@ impl Sensor for ActiveMqSensor {
         let gathered = self.gather().await?;
         let at = now();
         self.refresh(&gathered).await?;
+        self.redeliveries.update(&gathered, self.departure_watch.as_ref());
         let Gathered { queues, deaths, mut consumers } = gathered;
-        self.estimate_redeliveries(&queues);
         // The strategy is only in the broker's XML, so a queue's own dead-letter queue is known by its name.
         let is_work = |name: &str| queues.get(name).is_some_and(|raw| !is_dead(name, raw));
         let dead = queues.keys().filter(|name| !is_work(name) && *name != SHARED_DLQ);
@@ -234,7 +226,7 @@ impl Sensor for ActiveMqSensor {
                     enqueued: raw.enqueued.or(announced),
                     delivered: raw.dispatched,
                     fetched: None,
-                    redelivered: self.redispatched.get(name).map(|(_, estimate)| *estimate),
+                    redelivered: self.redeliveries.of(name),
                     finished: raw.dequeued,
                     expired: raw.expired,
                     dead_lettered: deaths.as_ref().map(|deaths| deaths.get(name).copied().unwrap_or(0)),
@@ -254,7 +246,9 @@ impl Sensor for ActiveMqSensor {
 
     async fn close(&mut self) {
         let own = self.statistics.iter_mut().map(|plugin| &mut plugin.connection);
-        for connection in own.chain(self.death_watch.iter_mut().map(|watch| &mut watch.connection)) {
+        let deaths = self.death_watch.iter_mut().map(|watch| &mut watch.subscription.connection);
+        let departures = self.departure_watch.iter_mut().map(|watch| &mut watch.subscription.connection);
+        for connection in own.chain(deaths).chain(departures) {
             connection.close().await;
         }
     }
