@@ -180,7 +180,6 @@ impl Evidence {
                 cause,
                 strength,
                 evidence: [vec![heading.clone()], facts].concat(),
-                next: self.steps(cause, Some(&class.id)),
                 class: Some((class.id.clone(), class.letters as f64 / all.max(1) as f64)),
             }));
         }
@@ -198,7 +197,7 @@ impl Evidence {
             );
             // A few such errors in a long log are background, and explain no large number of letters.
             let strength = if log.errors >= (all / 2).max(3) { 0.8 } else { 0.45 };
-            clues.push(self.clue(Cause::SchemaMismatch, strength, vec![evidence]));
+            clues.push(Clue::new(Cause::SchemaMismatch, strength, vec![evidence]));
         }
         clues
     }

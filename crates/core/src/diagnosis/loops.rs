@@ -77,7 +77,7 @@ impl Evidence {
                 roughly(laps.lap()),
                 roughly(timeout)
             );
-            return vec![self.clue(Cause::ConsumerTimeoutLoop, 0.93, with(fact))];
+            return vec![Clue::new(Cause::ConsumerTimeoutLoop, 0.93, with(fact))];
         }
         let is_listed = self.live.departures.is_some();
         let is_unseen =
@@ -91,9 +91,9 @@ impl Evidence {
                     counted(connections.len() as u64, "connection")
                 ),
             };
-            return vec![self.clue(Cause::ConsumerCrashLoop, 0.93, with(fact))];
+            return vec![Clue::new(Cause::ConsumerCrashLoop, 0.93, with(fact))];
         }
-        let crash = self.clue(
+        let crash = Clue::new(
             Cause::ConsumerCrashLoop,
             0.5,
             with("the broker dispatches a message again only when its consumer has gone".into()),
@@ -101,7 +101,7 @@ impl Evidence {
         if self.accounting == Accounting::Dequeues {
             return vec![crash];
         } else if is_listed && staying.is_none() && !self.was_fetched {
-            return vec![self.clue(Cause::ConsumerCrashLoop, 0.5, with("it has no consumer now".into()))];
+            return vec![Clue::new(Cause::ConsumerCrashLoop, 0.5, with("it has no consumer now".into()))];
         }
         let why_uncounted = match self.profile.delivery_limit {
             None => "the queue has no delivery limit, so no return is counted".into(),
@@ -124,12 +124,12 @@ impl Evidence {
         let mut facts = with(why_uncounted);
         facts.extend(staying);
         if is_listed {
-            return vec![self.clue(Cause::UncountedNackLoop, 0.95, facts)];
+            return vec![Clue::new(Cause::UncountedNackLoop, 0.95, facts)];
         }
         let unlisted = "its consumers cannot be listed, so reconnects would not show".to_owned();
         vec![
-            self.clue(Cause::UncountedNackLoop, 0.6, facts),
-            self.clue(Cause::ConsumerCrashLoop, 0.55, with(unlisted)),
+            Clue::new(Cause::UncountedNackLoop, 0.6, facts),
+            Clue::new(Cause::ConsumerCrashLoop, 0.55, with(unlisted)),
         ]
     }
 
@@ -145,14 +145,14 @@ impl Evidence {
                 thousands(expired),
                 thousands(completed)
             );
-            clues.push(self.clue(Cause::Expiry, 0.85, vec![fact]));
+            clues.push(Clue::new(Cause::Expiry, 0.85, vec![fact]));
         }
         if let Some(scheduled @ 1..) = self.scheduled.filter(|_| self.shows_trouble()) {
             let fact = format!(
                 "the scheduler holds {}, as it does between the redelivery plugin's rounds",
                 counted(scheduled, "message")
             );
-            clues.push(self.clue(Cause::StackedRedelivery, 0.3, vec![fact]));
+            clues.push(Clue::new(Cause::StackedRedelivery, 0.3, vec![fact]));
         }
         clues
     }

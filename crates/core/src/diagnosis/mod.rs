@@ -155,45 +155,55 @@ struct Clue {
     cause: Cause,
     strength: f64,
     evidence: Vec<String>,
-    next: Vec<String>,
     /// The class that it comes from, and its share of the letters.
     class: Option<(String, f64)>,
 }
 
-fn combine(clues: &[Clue]) -> Option<Ranked> {
-    // Classes with one cause speak together, and a small class cannot outweigh a large one.
-    let share: f64 = clues.iter().filter_map(|clue| Some(clue.class.as_ref()?.1)).sum();
-    let weight =
-        |clue: &Clue| clue.strength * if clue.class.is_some() { 0.5 + 0.5 * share.min(1.0) } else { 1.0 };
-    let best = clues.iter().rev().max_by(|a, b| weight(a).total_cmp(&weight(b)))?;
-    let is_corroborated = clues.iter().any(|clue| clue.class.is_some() != best.class.is_some());
-    let score = (weight(best) + if is_corroborated { 0.04 } else { 0.0 }).min(1.0);
-    let mut evidence = best.evidence.clone();
-    for line in clues.iter().take(4).flat_map(|clue| &clue.evidence) {
-        if !evidence.contains(line) {
-            evidence.push(line.clone());
-        }
+impl Clue {
+    fn new(cause: Cause, strength: f64, evidence: Vec<String>) -> Self {
+        Self { cause, strength, evidence, class: None }
     }
-    Some(Ranked {
-        cause: best.cause,
-        score: (score * 100.0).round() / 100.0,
-        confidence: match score {
-            CERTAIN.. => "strong",
-            LIKELY.. => "likely",
-            _ => "possible",
-        },
-        evidence,
-        next: best.next.clone(),
-        class: [best].into_iter().chain(clues).find_map(|clue| Some(clue.class.clone()?.0)),
-    })
 }
 
 impl Evidence {
+    /// `clues` are all for one cause.
+    fn combine(&self, clues: &[Clue]) -> Option<Ranked> {
+        // Classes with one cause speak together, and a small class cannot outweigh a large one.
+        let share: f64 = clues.iter().filter_map(|clue| Some(clue.class.as_ref()?.1)).sum();
+        let weight =
+            |clue: &Clue| clue.strength * if clue.class.is_some() { 0.5 + 0.5 * share.min(1.0) } else { 1.0 };
+        let stronger = |a: &&Clue, b: &&Clue| weight(a).total_cmp(&weight(b));
+        let best = clues.iter().rev().max_by(stronger)?;
+        let of_letters = clues.iter().rev().filter(|clue| clue.class.is_some()).max_by(stronger);
+        let is_corroborated = clues.iter().any(|clue| clue.class.is_some() != best.class.is_some());
+        let score = (weight(best) + if is_corroborated { 0.04 } else { 0.0 }).min(1.0);
+        let mut evidence = best.evidence.clone();
+        for line in of_letters.into_iter().chain(clues.iter().take(4)).flat_map(|clue| &clue.evidence) {
+            if !evidence.contains(line) {
+                evidence.push(line.clone());
+            }
+        }
+        let class = of_letters.and_then(|clue| Some(clue.class.clone()?.0));
+        Some(Ranked {
+            cause: best.cause,
+            score: (score * 100.0).round() / 100.0,
+            confidence: match score {
+                CERTAIN.. => "strong",
+                LIKELY.. => "likely",
+                _ => "possible",
+            },
+            evidence,
+            next: self.steps(best.cause, class.as_deref()),
+            class,
+        })
+    }
+
     pub fn rank(&self) -> Ranking {
         let mut clues = self.clues_from_letters();
         clues.extend(self.clues_from_figures());
         clues.sort_by_key(|clue| clue.cause);
-        let mut causes: Vec<_> = clues.chunk_by(|a, b| a.cause == b.cause).filter_map(combine).collect();
+        let mut causes: Vec<_> =
+            clues.chunk_by(|a, b| a.cause == b.cause).filter_map(|clues| self.combine(clues)).collect();
         causes.sort_by(|a, b| b.score.total_cmp(&a.score));
         let (decided, verdict) = match &causes[..] {
             [] => (false, self.nothing_found()),

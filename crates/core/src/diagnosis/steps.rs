@@ -1,11 +1,16 @@
 //! What to do about each cause.
 
-use super::{Cause, Clue, Evidence};
+use super::{Cause, Evidence};
 use crate::watch::Accounting;
 
 impl Evidence {
+    /// `class` is the one that speaks for `cause`. Of several that do not, none is named.
     pub(super) fn steps(&self, cause: Cause, class: Option<&str>) -> Vec<String> {
-        let selection = class.map_or_else(|| "ID".into(), str::to_owned);
+        let selection = match (class, &self.classes[..]) {
+            (Some(class), _) => class,
+            (None, [only]) => &only.id,
+            (None, _) => "ID",
+        };
         let replay = format!("lazaret replay --class {selection}");
         let on_activemq = self.accounting == Accounting::Dequeues;
         let guard = "lazaret guard --listen 127.0.0.1:5673";
@@ -52,9 +57,32 @@ impl Evidence {
             ],
         }
     }
+}
 
-    pub(super) fn clue(&self, cause: Cause, strength: f64, evidence: Vec<String>) -> Clue {
-        let largest = self.classes.first().map(|class| class.id.as_str());
-        Clue { cause, strength, evidence, next: self.steps(cause, largest), class: None }
+#[cfg(test)]
+mod tests {
+    use super::super::{ClassFacts, LogFacts};
+    use super::*;
+    use crate::class;
+
+    #[test]
+    fn a_log_never_points_the_replay_at_a_class_that_failed_for_another_cause() {
+        let step = |classes: &[(&str, u64, &str)]| {
+            let facts = |(id, letters, exception): &(&str, u64, &str)| ClassFacts {
+                id: (*id).into(),
+                letters: *letters,
+                cause: class::Cause { exception_type: Some((*exception).into()), ..class::Cause::default() },
+                ..ClassFacts::default()
+            };
+            let log = Some(LogFacts { errors: 900, ..LogFacts::default() });
+            let evidence =
+                Evidence { classes: classes.iter().map(facts).collect(), log, ..Evidence::default() };
+            let causes = evidence.rank().causes;
+            causes.into_iter().find(|ranked| ranked.cause == Cause::SchemaMismatch).unwrap().next.remove(1)
+        };
+        let large = ("large", 900, "ConnectException");
+        assert!(step(&[large, ("small", 100, "JsonParseException")]).contains("--class small`"));
+        assert!(step(&[large, ("small", 100, "KeyError")]).contains("--class ID`"));
+        assert!(step(&[("only", 100, "Exception")]).contains("--class only`"));
     }
 }
