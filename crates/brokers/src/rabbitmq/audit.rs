@@ -86,8 +86,7 @@ impl Rabbit {
         match others {
             others if all_vhosts => {
                 for vhost in others? {
-                    let mut other = management.clone();
-                    other.vhost = vhost;
+                    let other = management.for_other_vhost(vhost);
                     match other.audited_vhost(&mut unjudged).await {
                         Ok(vhost) => vhosts.push(vhost),
                         Err(error) => hidden.push(format!("vhost {}: {error}", other.vhost)),

@@ -54,18 +54,28 @@ fn all_columns() -> String {
 }
 
 impl Management {
+    /// For an answer that is not about the vhost.
     pub(super) fn wrong_vhost(&self) -> Error {
-        let (vhost, user) = (&self.vhost, &self.http.user);
-        // The broker has let this very user into the vhost, so rights cannot be the cause.
-        match vhost.contains('/') && self.http.is_brokers_user {
+        match self.vhost.contains('/') && self.http.is_brokers_user {
             true => Error::unavailable(format!(
-                "the management API does not show vhost {vhost}, which the broker has; most likely a proxy in front of it \
-                 turns %2F into /. Make the proxy pass paths unchanged, or go past it with --management"
+                "the management API does not show vhost {}, which the broker has; most likely a proxy in front of it \
+                 turns %2F into /. Make the proxy pass paths unchanged, or go past it with --management",
+                self.vhost
             )),
-            false => Error::refused(format!(
-                "cannot see vhost {vhost} in the management API; give user {user} a permission entry for it"
-            )),
+            false => self.no_entry(),
         }
+    }
+
+    /// For an answer such as a user without rights to the vhost gets.
+    fn closed_vhost(&self) -> Error {
+        if self.is_admitted { self.wrong_vhost() } else { self.no_entry() }
+    }
+
+    fn no_entry(&self) -> Error {
+        let (vhost, user) = (&self.vhost, &self.http.user);
+        Error::refused(format!(
+            "cannot see vhost {vhost} in the management API; give user {user} a permission entry for it"
+        ))
     }
 
     /// No URL can name a vhost called `.` or `..`, so their items are picked out of the list for all vhosts.
@@ -76,7 +86,7 @@ impl Management {
     async fn fetch_list(&self, kind: &str, query: &Query<'_>) -> Result<Option<Bytes>> {
         let path = if self.is_nameable() { vec![kind, &self.vhost] } else { vec![kind] };
         let answer = self.fetch(Method::GET, &path, query, None).await;
-        answer.map_err(|error| if error.kind == ErrorKind::Refused { self.wrong_vhost() } else { error })
+        answer.map_err(|error| if error.kind == ErrorKind::Refused { self.closed_vhost() } else { error })
     }
 
     fn unpack<'a, T: Deserialize<'a>>(&self, answer: &'a [u8]) -> Result<T> {
@@ -194,7 +204,7 @@ impl Management {
         )?;
         // Every vhost has exchanges, but a monitoring user without rights to it is shown empty lists.
         if exchanges.is_empty() {
-            return Err(self.wrong_vhost());
+            return Err(self.closed_vhost());
         }
         let bindings = bindings.into();
         Ok(Definitions { queues, exchanges, bindings, policies, operator_policies, default_queue_kind: None })

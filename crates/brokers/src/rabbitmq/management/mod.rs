@@ -21,6 +21,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 pub(super) struct Management {
     pub(super) http: Http,
     pub(super) vhost: String,
+    /// The broker has let this very user into the vhost, so that rights cannot be what hides it.
+    is_admitted: bool,
     tags: Vec<String>,
     pub(super) has_statistics: bool,
     /// With `management.rates_mode = none` channels count nothing, for the Prometheus endpoint neither.
@@ -35,6 +37,7 @@ impl Management {
         let login = (endpoint.user.clone(), endpoint.password.clone());
         let http = Http::new(urls, endpoint.nodes.iter().map(usual), login, &endpoint.tls)?;
         let mut management = Self {
+            is_admitted: http.is_brokers_user,
             http,
             vhost: endpoint.vhost.clone(),
             tags: Vec::new(),
@@ -43,6 +46,11 @@ impl Management {
         };
         management.identify(cluster_name).await?;
         Ok(management)
+    }
+
+    /// Nothing is known of the user's rights there.
+    pub(super) fn for_other_vhost(&self, vhost: String) -> Self {
+        Self { vhost, is_admitted: false, ..self.clone() }
     }
 
     async fn identify(&mut self, cluster_name: &str) -> Result<()> {

@@ -65,7 +65,8 @@ fn a_sound_vhost_passes_and_its_export_and_its_neighbours_are_judged_alike() {
         .with("LAZARET_BROKER", other.user("monitoring", Some(["^$"; 3])))
         .with("LAZARET_MANAGEMENT", &shop.broker.management);
     monitor.run("check").exits(0).says("pass --all-vhosts");
-    monitor.run("check --all-vhosts").exits(1).says(&format!("cannot see vhost {}", shop.name));
+    let partial = monitor.run("check --all-vhosts").exits(1).says(&format!("cannot see vhost {}", shop.name));
+    partial.says("cannot see vhost / in the management API; give user").never_says("proxy");
     let user = other.user("monitoring", Some(["^$"; 3]));
     let name = user.parse::<lazaret_amqp::Endpoint>().unwrap().user;
     shop.api("PUT", "permissions", &[&name], json!({ "configure": "^$", "write": "^$", "read": "^$" }));
