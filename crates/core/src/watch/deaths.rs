@@ -34,7 +34,7 @@ pub(super) struct Sources<'a> {
 
 impl Sources<'_> {
     pub(super) fn traffic(&self, length: Millis) -> u64 {
-        self.queues.iter().map(|source| source.series.window(length).counts.traffic()).sum()
+        self.queues.iter().map(|source| source.tried(length)).sum()
     }
 
     /// Who sent `arrivals` over the last `length`, the largest first.
@@ -60,6 +60,17 @@ impl Tracker {
         }
     }
 
+    /// The messages that could have died over the last `length`.
+    fn tried(&self, length: Millis) -> u64 {
+        let counts = self.series.window(length).counts;
+        match self.accounting {
+            // What has left is known only late, so what has arrived stands in for it.
+            Accounting::Acks => counts.traffic(),
+            // A client that retries holds up all behind it, and what still waits says nothing yet.
+            Accounting::Dequeues => counts.completed + counts.dead.max(counts.expired),
+        }
+    }
+
     /// Deaths show later than the traffic that they came from, so that is taken over a longer time.
     pub(super) fn judge_growth<'a>(&self, sources: impl FnOnce() -> Sources<'a>) -> Option<Finding> {
         let (arrivals, anomaly) =
@@ -73,7 +84,7 @@ impl Tracker {
             // A quiet queue that loses everything must not hide behind a busy one.
             let of_one = |(source, sent): &(&Tracker, u64)| {
                 let belated = source.series.window(*length).counts.belated;
-                is_surge(sent.saturating_sub(belated), source.series.window(wider).counts.traffic())
+                is_surge(sent.saturating_sub(belated), source.tried(wider))
             };
             is_surge(arrivals(*length), sources.traffic(wider))
                 || sources.shares(*length, arrivals(*length)).iter().any(of_one)

@@ -6,13 +6,15 @@ use lazaret_topology::Role;
 use serde::{Deserialize, Serialize};
 
 use super::deaths::Sources;
-use super::series::{Point, Window};
+use super::series::{LAG, Point, Window};
 use super::tracker::Tracker;
 use super::{Accounting, BrokerReading, Kind, MINUTE, SECOND};
 use crate::Millis;
 
 /// Three of the management API's steps.
 const RATE_OVER: Millis = 15 * SECOND;
+/// Over less than two of them, a counter that stands still says nothing, and one that moves says too much.
+const SHORTEST_STEPPED: Millis = 10 * SECOND;
 
 /// Rates are for each second.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -131,10 +133,14 @@ impl Tracker {
     }
 
     pub(super) fn signals<'a>(&self, sources: impl FnOnce() -> Sources<'a>) -> QueueSignals {
-        let window = self.series.window(RATE_OVER);
+        let watched = self.now() - self.started;
+        let window = self.series.window(RATE_OVER.min(watched));
         let period = self.period(window);
-        let rate = |count: Option<u64>| count.filter(|_| window.length > 0).map(|count| window.rate(count));
+        let has_rates = window.length > 0 && (self.is_live || watched >= SHORTEST_STEPPED);
+        let rate = |count: Option<u64>| count.filter(|_| has_rates).map(|count| window.rate(count));
         let (by_acks, is_dead) = (self.accounting == Accounting::Acks, self.role() == Role::DeadLetter);
+        // What is worked out from missing messages shows only after the lag.
+        let knows_losses = !by_acks || watched > LAG;
         let estimates = [
             ("enqueued", by_acks && is_dead),
             ("redelivered", !by_acks),
@@ -153,8 +159,8 @@ impl Tracker {
             enqueued: rate(period.enqueued),
             completed: rate(period.completed),
             redelivered: rate(period.redelivered),
-            dead_lettered: rate(period.dead_lettered),
-            expired: rate(period.expired),
+            dead_lettered: rate(period.dead_lettered).filter(|_| knows_losses),
+            expired: rate(period.expired).filter(|_| knows_losses),
             oldest_seconds: period.oldest_seconds.map(|seconds| seconds as f64),
             stuck: self.latest.stuck,
             estimated: estimates.into_iter().filter_map(|(name, is)| is.then_some(name)).collect(),
@@ -171,7 +177,7 @@ impl Tracker {
                 |(source, sent): (&Tracker, u64)| (source.latest.profile.name.clone(), minute.rate(sent));
             signals.sources = sources.shares(MINUTE, arrivals).into_iter().map(rated).collect();
         } else if is_dead {
-            signals.share_of_traffic = period.enqueued.map(|_| 0.0);
+            signals.share_of_traffic = signals.enqueued.map(|_| 0.0);
         }
         signals
     }

@@ -94,6 +94,29 @@ fn dead_letters_and_expiries_fire_by_their_share_of_the_traffic() {
 }
 
 #[test]
+fn a_backlog_behind_a_retrying_client_hides_no_dead_letters() {
+    // Each eighth message holds the consumer up for six seconds, and then dies.
+    let mut run = one_queue(20.0, Accounting::Dequeues);
+    (run.world.work().capacity, run.world.work().death_share) = (8.0 / 6.0, 0.125);
+    assert_eq!(said(run.watch(2 * MINUTE)), ["firing dead-letter-growth dead.0"]);
+}
+
+#[test]
+fn a_rate_is_unknown_until_the_counters_have_had_time_to_move() {
+    let mut run = one_queue(0.0, Accounting::Acks);
+    run.world.work().loop_rate = 50.0;
+    let mut rates_after = |time| {
+        run.watch(time);
+        let signals = run.watcher.signals();
+        let work = signals.iter().find(|signals| &*signals.queue == "work.1").unwrap();
+        (work.redelivered, work.dead_lettered)
+    };
+    assert_eq!(rates_after(10 * SECOND), (None, None));
+    assert_eq!(rates_after(5 * SECOND), (Some(50.0), None));
+    assert_eq!(rates_after(15 * SECOND), (Some(50.0), Some(0.0)));
+}
+
+#[test]
 fn a_hung_consumer_stalls_and_its_messages_grow_old() {
     for accounting in BOTH {
         let mut run = one_queue(5.0, accounting);

@@ -1,7 +1,10 @@
 //! `diagnose`, with each cause staged by a real consumer.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use lazaret_lab::trouble::Client;
-use lazaret_lab::{Answer, Broker, Consumer, message, wait_until};
+use lazaret_lab::{Answer, Broker, Consumer, Vhost, message, wait_until};
 use serde_json::json;
 
 use crate::frameworks::{spring, typed};
@@ -26,6 +29,54 @@ fn loops_by_crash_and_by_timeout_are_told_apart() {
     if overdue.is_some() {
         assert_has(&cli.await_diagnosis("overdue", "consumer-timeout-loop"), "the consumer timeout is 1");
     }
+}
+
+/// Logs in over AMQP 1.0 and attaches a receiver, without reading any answer.
+fn attach_link(vhost: &Vhost, queue: &str) -> TcpStream {
+    let endpoint: lazaret_amqp::Endpoint = vhost.url().parse().unwrap();
+    let sized = |code: u8, text: &str| [&[code, text.len() as u8], text.as_bytes()].concat();
+    let described = |code: u8, fields: &[&[u8]]| {
+        let bytes = fields.concat();
+        [&[0, 0x53, code, 0xc0, bytes.len() as u8 + 1, fields.len() as u8], &bytes[..]].concat()
+    };
+    let frame = |kind: u8, body: Vec<u8>| {
+        [&(body.len() as u32 + 8).to_be_bytes()[..], &[2, kind, 0, 0], &body].concat()
+    };
+    let (null, yes, zero, ten) = (&[0x40], &[0x41], &[0x43], &[0x52, 10]);
+    let [name, host] = ["lab".into(), format!("vhost:{}", vhost.name)].map(|text| sized(0xa1, &text));
+    let login = sized(0xa0, &format!("\0{}\0{}", endpoint.user, endpoint.password.0));
+    let source = described(0x28, &[&sized(0xa1, &format!("/queues/{queue}"))]);
+    let [sasl_init, open, begin, attach] = [
+        frame(1, described(0x41, &[&sized(0xa3, "PLAIN"), &login])),
+        frame(0, described(0x10, &[&name, &host])),
+        frame(0, described(0x11, &[null, zero, ten, ten])),
+        frame(0, described(0x12, &[&name, zero, yes, null, null, &source])),
+    ];
+    let mut socket = TcpStream::connect(endpoint.nodes[0].to_string()).unwrap();
+    socket
+        .write_all(
+            &[&b"AMQP\x03\x01\0\0"[..], &sasl_init, b"AMQP\0\x01\0\0", &open, &begin, &attach].concat(),
+        )
+        .unwrap();
+    socket
+}
+
+#[test]
+fn the_traffic_of_an_amqp_1_0_consumer_is_unknown_and_not_zero() {
+    // Before, a plugin spoke that protocol, through channels that count.
+    if version() < (4, 0) {
+        return;
+    }
+    let vhost = Broker::from_environment().vhost();
+    vhost.queue("linked", "classic", json!({}));
+    let (cli, mut link) = (cli_for(&vhost), attach_link(&vhost, "linked"));
+    let readings = lazaret_lab::wait_for("the link is listed", || {
+        let heartbeat = [0, 0, 0, 8, 2, 0, 0, 0];
+        link.write_all(&heartbeat).unwrap();
+        let ran = cli.run("diagnose linked --for 1s --json");
+        ran.out.contains("consumed over AMQP 1.0").then(|| ran.json()["readings"].take())
+    });
+    assert_eq!((&readings["completed"], &readings["departures"]), (&json!(null), &json!(0)));
 }
 
 #[test]

@@ -175,7 +175,10 @@ impl RabbitSensor {
         let no_consumers = (!management.may_monitor()).then(|| {
             format!("user {} lacks the monitoring tag, so consumers cannot be named", management.http.user)
         });
-        [no_prometheus, no_counters, no_consumers].into_iter().flatten().collect()
+        let uncounted = self.consumers.has_uncounted.then(|| {
+            "the broker counts nothing for a queue that is consumed over AMQP 1.0 or MQTT, so no loop or stall can be seen there".into()
+        });
+        [no_prometheus, no_counters, no_consumers, uncounted].into_iter().flatten().collect()
     }
 }
 
