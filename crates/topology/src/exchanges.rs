@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use serde_json::Value;
 
+use crate::overlaps::Overlaps;
 use crate::policy::PolicyIndex;
 use crate::{Arguments, Binding, ExchangeSpec, Headers, Key, topic};
 
@@ -50,14 +51,15 @@ pub(crate) struct Exchange {
     bindings: Vec<usize>,
     /// Made when first needed, since most bindings are on exchanges that no dead letter passes.
     index: OnceLock<Index>,
+    /// Likewise, and needed only where some dead letters are not routed.
+    overlaps: OnceLock<Overlaps>,
 }
 
 #[derive(Debug)]
 struct Index {
     /// Those that match one key exactly, in the order of their keys.
     exact: Vec<usize>,
-    others: Vec<usize>,
-    /// Of `others`, in a topic exchange.
+    /// The others, in a topic exchange.
     patterns: topic::Index,
 }
 
@@ -92,7 +94,7 @@ impl Exchange {
         let alternate =
             spec.arguments.get("alternate-exchange").or_else(|| policy?.definition.get("alternate-exchange"));
         let alternate = alternate.and_then(Value::as_str).map(Into::into);
-        Self { kind, alternate, bindings: Vec::new(), index: OnceLock::new() }
+        Self { kind, alternate, bindings: Vec::new(), index: OnceLock::new(), overlaps: OnceLock::new() }
     }
 }
 
@@ -161,7 +163,7 @@ impl Exchanges {
             exact.sort_unstable_by_key(|at| self.key(*at));
             let patterns =
                 others.iter().filter(|_| exchange.kind == Kind::Topic).map(|at| (*at, self.key(*at)));
-            Index { patterns: topic::Index::new(patterns), exact, others }
+            Index { patterns: topic::Index::new(patterns), exact }
         })
     }
 
@@ -173,17 +175,18 @@ impl Exchanges {
     /// Whether exchange `name` passes on any message at all whose key matches `pattern`.
     pub(crate) fn admits_some(&self, name: &str, pattern: &str) -> bool {
         let Some(exchange) = self.get(name) else { return false };
-        let index = self.index(exchange);
-        let start = pattern.split(['*', '#']).next().unwrap_or_default().trim_end_matches('.');
-        let onward = self.exact_from(index, start.as_bytes()).iter().map(|at| self.key(*at));
-        exchange.alternate.is_some()
-            || onward
-                .take_while(|key| key.starts_with(start))
-                .any(|key| topic::matches(pattern, key.as_bytes()))
-            || index
-                .others
-                .iter()
-                .any(|at| exchange.kind != Kind::Topic || topic::overlap(self.key(*at), pattern))
+        if exchange.alternate.is_some() {
+            return true;
+        } else if !matches!(exchange.kind, Kind::Direct | Kind::Topic) {
+            return !exchange.bindings.is_empty();
+        }
+        let keys = || Overlaps::new(exchange.bindings.iter().map(|at| (*at, self.key(*at))));
+        exchange.overlaps.get_or_init(keys).candidates(pattern).any(|at| {
+            match exchange.kind.admitted_by(&self.bindings[at]) {
+                Key { text, is_pattern: true } => topic::overlap(text, pattern),
+                Key { text, .. } => topic::matches(pattern, text.as_bytes()),
+            }
+        })
     }
 
     pub(crate) fn matching<'e: 'm, 'm>(

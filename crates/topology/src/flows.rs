@@ -1,10 +1,12 @@
 //! Where each queue's dead letters go, for every routing key that its messages are known to bear.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 
+use crate::overlaps::Overlaps;
 use crate::{Destinations, NoHeaders, Queue, Role, Topology, topic};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -62,7 +64,7 @@ impl<'t> Flows<'t> {
         };
         let dead_letter_exchanges: HashSet<_> =
             topology.queues().filter_map(|queue| queue.settings.dead_letter_exchange.as_deref()).collect();
-        let mut known = HashMap::default();
+        let (mut known, names) = (HashMap::default(), OnceCell::new());
         // Work first: what reaches the other queues bears the keys of the queues that it died in.
         let (work, others): (Vec<_>, Vec<_>) = topology.queues().partition(|queue| queue.role == Role::Work);
         for queue in work.into_iter().chain(others) {
@@ -81,7 +83,7 @@ impl<'t> Flows<'t> {
                 if leaving.contains_key(&key) {
                     continue;
                 }
-                let flow = follow(topology, exchange, key, &mut known);
+                let flow = follow(topology, exchange, key, &mut known, &names);
                 for target in flow.to.queues.iter().filter_map(|name| topology.queue(name)) {
                     flows.sources[target.position].insert(queue.position);
                     pending.push((target, key));
@@ -114,12 +116,13 @@ fn leaving_key<'t>(queue: &'t Queue, key: Key<'t>) -> Key<'t> {
     queue.settings.dead_letter_key.as_deref().map_or(key, Key::exact)
 }
 
-/// `known` holds the exchanges that route every key alike.
+/// `known` holds the exchanges that route every key alike, and `names` the queues' names, once they are needed.
 fn follow<'t>(
     topology: &'t Topology,
     exchange: &'t str,
     key: Key<'t>,
     known: &mut HashMap<&'t str, Flow<'t>>,
+    names: &OnceCell<Overlaps>,
 ) -> Flow<'t> {
     if let Some(flow) = known.get(exchange) {
         return Flow { key, ..flow.clone() };
@@ -127,7 +130,12 @@ fn follow<'t>(
     let example = key.example();
     let to = topology.route(exchange, &[example.as_bytes()], &NoHeaders);
     let admits_some = || match exchange {
-        "" => topology.queues().any(|queue| topic::matches(key.text, queue.name.as_bytes())),
+        "" => names
+            .get_or_init(|| {
+                Overlaps::new(topology.queues().map(|queue| (queue.position, queue.name.as_str())))
+            })
+            .candidates(key.text)
+            .any(|at| topic::matches(key.text, topology.queues[at].name.as_bytes())),
         _ => topology.exchanges.admits_some(exchange, key.text),
     };
     let is_open = to.queues.is_empty()

@@ -7,6 +7,7 @@ mod definitions;
 mod exchanges;
 mod flows;
 mod model;
+mod overlaps;
 mod own;
 mod policy;
 mod roles;

@@ -1,5 +1,6 @@
 //! Which policy applies to a queue or an exchange.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::fmt::Write;
 
@@ -49,8 +50,17 @@ const FOR_STREAMS_ONLY: &[&str] = &["max-age", "stream-max-segment-size-bytes", 
 const NOT_FOR_STREAMS: &[&str] =
     &["expires", "message-ttl", "dead-letter-exchange", "dead-letter-routing-key", "max-length", "overflow"];
 
+/// The broker matches by bytes, so that `.` takes half of an `ö`. Here each byte becomes a character.
+fn bytewise(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() { text.into() } else { text.bytes().map(char::from).collect() }
+}
+
+fn compile(pattern: &str) -> Option<Regex> {
+    Regex::new(&bytewise(pattern)).ok()
+}
+
 pub fn is_readable_pattern(pattern: &str) -> bool {
-    exact_name(pattern).is_some() || Regex::new(pattern).is_ok()
+    exact_name(pattern).is_some() || compile(pattern).is_some()
 }
 
 /// `None` stands for an exchange.
@@ -106,9 +116,13 @@ impl<'a> PolicyIndex<'a> {
         reported: Option<&str>,
     ) -> Vec<&'a Policy> {
         let is_reported = |policy: &Policy| reported == Some(policy.name.as_str());
+        let bytes = bytewise(name);
         let patterned = self.by_pattern.iter().filter(|(policy, regex)| {
-            let regex = regex.get_or_init(|| Regex::new(&policy.pattern).ok());
-            regex.as_ref().and_then(|regex| regex.is_match(name).ok()).unwrap_or_else(|| is_reported(policy))
+            let regex = regex.get_or_init(|| compile(&policy.pattern));
+            regex
+                .as_ref()
+                .and_then(|regex| regex.is_match(&*bytes).ok())
+                .unwrap_or_else(|| is_reported(policy))
         });
         let named = self.by_name.get(name).into_iter().flatten().copied();
         let mut found: Vec<_> = named

@@ -96,6 +96,17 @@ fn an_exact_pattern_matches_its_name_only() {
 }
 
 #[test]
+fn a_pattern_matches_bytes_and_not_characters() {
+    for (pattern, applies) in
+        [("^a.b", false), ("^a..b", true), ("^a[öü]b", false), ("^aö", true), ("^a\\xc3", true)]
+    {
+        let policy = json!({"name": "p", "pattern": pattern, "definition": {"max-length": 1}});
+        let topology = build("4.3", json!({"queues": [{"name": "aöb"}], "policies": [policy]}));
+        assert_eq!(topology.queue("aöb").unwrap().policies.len(), usize::from(applies), "{pattern}");
+    }
+}
+
+#[test]
 fn routes_through_exchange_cycles_and_alternates() {
     let topology = build(
         "4.3",

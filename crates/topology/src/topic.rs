@@ -88,6 +88,7 @@ impl Index {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::overlaps::Overlaps;
 
     #[test]
     fn two_patterns_overlap_if_and_only_if_a_key_matches_both() {
@@ -108,6 +109,9 @@ mod tests {
             let is_shared =
                 keys.iter().any(|key| matches(one, key.as_bytes()) && matches(other, key.as_bytes()));
             assert_eq!(overlap(one, other), is_shared, "{one} and {other}");
+            let is_candidate =
+                Overlaps::new([(0, other.as_str())].into_iter()).candidates(one).next().is_some();
+            assert!(is_candidate || !is_shared, "{one} and {other}");
         }
     }
 }
