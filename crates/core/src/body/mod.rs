@@ -190,6 +190,10 @@ impl Decoder {
         };
         let mut problem = None;
         let (format, value) = match unpacked.text() {
+            Some(text) if unpacked.claims_json(&text) && structured::is_too_dense_json(text.as_bytes()) => {
+                problem = Some("too many values to decode as JSON".into());
+                ("text", text.into())
+            }
             Some(text) if unpacked.claims_json(&text) => json::parse(text.as_bytes()).map_or_else(
                 |cause| {
                     problem = Some(format!("not JSON: {cause}"));

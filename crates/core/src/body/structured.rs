@@ -1,4 +1,4 @@
-//! MessagePack and CBOR, as JSON.
+//! MessagePack and CBOR as JSON, and the count of values in all three.
 
 use lazaret_openwire::primitive::MOST_VALUES;
 use serde_json::Value;
@@ -39,6 +39,34 @@ impl Structured {
             Self::Cbor => ("CBOR", cbor(bytes)?),
         };
         (levels(&value) < MAX_DEPTH).then_some((name, value))
+    }
+}
+
+/// Counts without building anything, since each value of two bytes would take a hundred.
+pub(super) fn is_too_dense_json(mut bytes: &[u8]) -> bool {
+    bytes.len() > MOST_VALUES && std::iter::from_fn(|| step_in_json(&mut bytes)).nth(MOST_VALUES).is_some()
+}
+
+/// Passes a plain value or the opening of an array or an object, with any key before it.
+fn step_in_json(bytes: &mut &[u8]) -> Option<()> {
+    let is_between = |byte: &u8| byte.is_ascii_whitespace() || b",:]}".contains(byte);
+    loop {
+        *bytes = &bytes[bytes.iter().position(|byte| !is_between(byte))?..];
+        let mut is_escaped = false;
+        let mut is_last_of_string = |byte: &u8| {
+            let is_last = *byte == b'"' && !is_escaped;
+            is_escaped = *byte == b'\\' && !is_escaped;
+            is_last
+        };
+        let length = match bytes.split_off_first()? {
+            b'[' | b'{' => 0,
+            b'"' => bytes.iter().position(&mut is_last_of_string)? + 1,
+            _ => bytes.iter().position(is_between).unwrap_or(bytes.len()),
+        };
+        *bytes = bytes[length..].trim_ascii_start();
+        if !bytes.starts_with(b":") {
+            return Some(());
+        }
     }
 }
 

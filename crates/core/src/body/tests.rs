@@ -144,3 +144,13 @@ fn binary_formats_are_decoded_to_a_million_values_and_no_more() {
         assert_eq!([999_999, 1_000_000].map(is_decoded), [true, false], "{content_type}");
     }
 }
+
+#[test]
+fn json_of_more_than_a_million_values_is_shown_as_text() {
+    // The list is one value, and each object in it four.
+    let format = |last: &str| {
+        let body = format!("[{}{last}]", r#"{"a,\"" : "[\\", "b":[-1.5]},"#.repeat(249_999));
+        decode("application/json", "", body.as_bytes()).0
+    };
+    assert_eq!(["[], {}, null", "[], {}, null, 0"].map(format), ["JSON", "text"]);
+}

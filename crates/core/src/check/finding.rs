@@ -142,7 +142,10 @@ impl Report {
     }
 
     pub fn absorb(&mut self, other: Self) {
-        self.findings.extend(other.findings);
+        match self.findings.is_empty() {
+            true => self.findings = other.findings,
+            false => self.findings.extend(other.findings),
+        }
         self.ended.extend(other.ended);
         for (what, queues) in other.unjudged {
             self.unjudged.entry(what).or_default().extend(queues);
@@ -162,15 +165,17 @@ impl Report {
 
     /// Sets the accepted findings aside, and puts the worst of the others first.
     pub fn settle(mut self, acceptances: &[Acceptance]) -> Self {
-        for finding in std::mem::take(&mut self.findings) {
-            match acceptances.iter().find(|acceptance| acceptance.covers(&finding)) {
-                Some(acceptance) => {
-                    self.accepted.push(Accepted { finding, reason: acceptance.reason.clone() })
-                }
-                None => self.findings.push(finding),
-            }
-        }
-        self.findings.sort_by_key(|finding| (finding.severity, finding.rule));
+        let reason = |finding: &Finding| {
+            acceptances
+                .iter()
+                .find(|acceptance| acceptance.covers(finding))
+                .map(|acceptance| &acceptance.reason)
+        };
+        let accepted = self.findings.extract_if(.., |finding| reason(finding).is_some());
+        self.accepted.extend(
+            accepted.filter_map(|finding| Some(Accepted { reason: reason(&finding)?.clone(), finding })),
+        );
+        self.findings.sort_by_cached_key(|finding| (finding.severity, finding.rule));
         self
     }
 }

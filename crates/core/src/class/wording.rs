@@ -8,7 +8,7 @@ fn reason_in_words(reason: &str) -> Option<&'static str> {
         "expired" => Some("expired unread"),
         "maxlen" => Some("pushed out of a full queue"),
         "delivery_limit" => Some("hit the delivery limit"),
-        "exhausted" => Some("rolled back until its retries ran out"),
+        "exhausted" => Some("failed until its retries ran out"),
         "crash_loop" => Some("its consumer kept disconnecting"),
         "duplicate" => Some("set aside by the broker as a duplicate"),
         "quarantined" => Some("taken out of its work queue"),

@@ -10,7 +10,7 @@ use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, pr
 use indicatif::{ProgressBar, ProgressStyle};
 use lazaret_core::text::printable;
 use lazaret_core::{Error, Result};
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -18,11 +18,14 @@ use super::args::Global;
 use super::remote::{self, transcribe};
 use crate::context::Observer;
 
-/// An error may quote a URL that was typed in the wrong place.
+/// An error may quote a URL that was typed in the wrong place. Lazaret's own example stays as it is.
 fn without_passwords(text: &str) -> Cow<'_, str> {
-    static LOGIN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(://[^\s:/@]*):\S*@").ok());
+    static LOGIN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(://[^\s:/@]*):\S*@(host:)?").ok());
     match text.contains("://").then(|| LOGIN.as_ref()).flatten() {
-        Some(login) => login.replace_all(text, "$1:***@"),
+        Some(login) => login.replace_all(text, |found: &Captures<'_>| match &found[0] {
+            example @ "://user:password@host:" => example.into(),
+            _ => format!("{}:***@{}", &found[1], found.get(2).map_or("", |host| host.as_str())),
+        }),
         None => text.into(),
     }
 }
@@ -33,13 +36,13 @@ pub(super) fn log_as_json() {
     LOGS_AS_JSON.store(true, Ordering::Relaxed);
 }
 
-fn log_entry(line: &str) -> String {
+fn log_entry(line: &str) -> Vec<u8> {
     let levels = [("error", "error: "), ("warning", "Warning: ")];
     let marked = levels.into_iter().find_map(|(level, mark)| Some((level, line.strip_prefix(mark)?)));
     let (level, message) = marked.unwrap_or(("info", line));
-    json_line(
-        &json!({ "time": crate::time::rfc3339(lazaret_core::now()), "level": level, "message": message }),
-    )
+    let (time, mut entry) = (crate::time::rfc3339(lazaret_core::now()), Vec::new());
+    let _ = write_json_line(&mut entry, &json!({ "time": time, "level": level, "message": message }));
+    entry
 }
 
 /// One line on standard error.
@@ -49,9 +52,9 @@ pub(super) fn tell(line: &str) {
         let line = if LOGS_AS_JSON.load(Ordering::Relaxed) {
             log_entry(&line)
         } else {
-            format!("{}\n", printable(&line))
+            format!("{}\n", printable(&line)).into_bytes()
         };
-        let _ = io::stderr().write_all(line.as_bytes());
+        let _ = io::stderr().write_all(&line);
     }
 }
 
@@ -70,16 +73,23 @@ pub(super) fn say(line: impl AsRef<str>) {
 }
 
 /// JSON escapes the controls below space, but not those above it that some terminals obey.
-pub(super) fn json_line(value: &impl Serialize) -> String {
-    let mut line = serde_json::to_string(value).unwrap_or_default();
-    if let Cow::Owned(_) = printable(&line) {
-        let escape = |character: char| match printable(character.encode_utf8(&mut [0; 4])) {
-            Cow::Owned(_) => format!("\\u{:04x}", character as u32),
-            Cow::Borrowed(plain) => plain.into(),
-        };
-        line = line.chars().map(escape).collect();
+struct HarmlessJson;
+
+impl serde_json::ser::Formatter for HarmlessJson {
+    fn write_string_fragment<W: Write + ?Sized>(&mut self, to: &mut W, text: &str) -> io::Result<()> {
+        if let Cow::Borrowed(plain) = printable(text) {
+            return to.write_all(plain.as_bytes());
+        }
+        text.chars().try_for_each(|character| match printable(character.encode_utf8(&mut [0; 4])) {
+            Cow::Owned(_) => write!(to, "\\u{:04x}", character as u32),
+            Cow::Borrowed(plain) => to.write_all(plain.as_bytes()),
+        })
     }
-    line + "\n"
+}
+
+fn write_json_line(to: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *to, HarmlessJson))?;
+    to.write_all(b"\n")
 }
 
 /// JSON on standard output, a value to a line.
@@ -93,7 +103,7 @@ impl JsonLines {
     /// False once the reader has gone away.
     pub(super) fn write(&mut self, value: &impl Serialize) -> bool {
         transcribe(|transcript| transcript.answers.push(json!(value)))
-            || self.0.write_all(json_line(value).as_bytes()).is_ok()
+            || write_json_line(&mut self.0, value).is_ok()
     }
 }
 

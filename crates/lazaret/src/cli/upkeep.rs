@@ -82,7 +82,12 @@ async fn carry_out(
     decision: Decision,
 ) -> Result<Status> {
     frozen.warning.iter().for_each(warn);
-    let changed = match frozen.ids.is_empty() {
+    // Without a plan nobody was asked, so a letter that has changed its state since must stay as it is.
+    let is_idle = match &decision {
+        Decision::Settle(from, _) => frozen.count_in(from) == 0,
+        _ => frozen.ids.is_empty(),
+    };
+    let changed = match is_idle {
         true => 0,
         false => {
             context
@@ -110,27 +115,34 @@ pub(super) async fn settle(session: &Session, args: SettleArgs) -> Result<Status
     }
     let context = session.context()?;
     let frozen = freeze(&context, &selection, u64::MAX)?;
+    // A letter that was sent can be made sendable again, but a waiting one is never marked as sent.
+    let (from, in_words) = match to {
+        State::Captured => {
+            (vec![State::InDoubt, State::Replayed, State::Restored], "in doubt, replayed or restored")
+        }
+        _ => (vec![State::InDoubt], "in doubt"),
+    };
+    let planned = frozen.count_in(&from);
+    if let others @ 1.. = frozen.ids.len() as u64 - planned {
+        warn(format!(
+            "{} cannot be settled as {}, which is only for letters that are {in_words}",
+            counted(others, "letter"),
+            to.name()
+        ));
+    }
     let consequence = match to {
         State::Captured => {
             "They can then be sent, and any that did reach their consumer will be processed twice"
         }
         _ => "They will not be sent, so any that never reached their consumer stay unprocessed",
     };
-    let plan = [
-        format!("Settle {} as {}.", counted(frozen.ids.len() as u64, "letter"), to.name()),
-        format!("  {consequence}."),
-    ];
-    if (!frozen.ids.is_empty() || session.terminal.dry_run)
-        && !session.terminal.approve(&plan, json!({ "settled": 0, "planned": frozen.ids.len() }))?
+    let plan =
+        [format!("Settle {} as {}.", counted(planned, "letter"), to.name()), format!("  {consequence}.")];
+    if (planned > 0 || session.terminal.dry_run)
+        && !session.terminal.approve(&plan, json!({ "settled": 0, "planned": planned }))?
     {
         return Ok(Status::Done);
     }
-    // A letter that was sent can be made sendable again, but a waiting one is never marked as sent.
-    let from = if to == State::Captured {
-        vec![State::InDoubt, State::Replayed, State::Restored]
-    } else {
-        vec![State::InDoubt]
-    };
     let detail = format!("{} as {}", args.selection.describe(), to.name());
     carry_out(session, &context, ["settle", "settled"], &detail, &frozen, Decision::Settle(from, to)).await
 }
@@ -142,11 +154,9 @@ pub(super) async fn archive(session: &Session, args: ArchiveArgs) -> Result<Stat
     };
     let (selection, context) = (args.selection.required()?.or_states(states), session.context()?);
     let frozen = freeze(&context, &selection, u64::MAX)?;
-    if !session.terminal.approve_harmless(format!(
-        "Would {} {}.",
-        words[0],
-        counted(frozen.ids.len() as u64, "letter")
-    ))? {
+    let archived = frozen.count_in(&[State::Archived]);
+    let planned = if args.undo { archived } else { frozen.ids.len() as u64 - archived };
+    if !session.terminal.approve_harmless(format!("Would {} {}.", words[0], counted(planned, "letter")))? {
         return Ok(Status::Done);
     }
     carry_out(session, &context, words, &args.selection.describe(), &frozen, decision).await
@@ -181,7 +191,10 @@ pub(super) async fn prune(session: &Session, args: PruneArgs) -> Result<Status> 
         byte_size(frozen.bytes)
     )];
     plan.push(match args.include_undecided {
-        true => format!("  {} of them are undecided, and exist nowhere else.", thousands(frozen.undecided)),
+        true => format!(
+            "  {} of them are undecided, and exist nowhere else.",
+            thousands(frozen.count_in(&State::UNDECIDED))
+        ),
         false => "  Letters that are captured or in doubt are kept.".into(),
     });
     if (!frozen.ids.is_empty() || session.terminal.dry_run)

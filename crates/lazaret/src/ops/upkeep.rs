@@ -12,8 +12,15 @@ const BATCH: usize = 4096;
 pub struct Frozen {
     pub ids: Vec<LetterId>,
     pub bytes: u64,
-    pub undecided: u64,
+    /// Of each of `ids`.
+    states: Vec<State>,
     pub warning: Option<String>,
+}
+
+impl Frozen {
+    pub fn count_in(&self, states: &[State]) -> u64 {
+        self.states.iter().filter(|state| states.contains(state)).count() as u64
+    }
 }
 
 /// The oldest matches, up to `most_bytes` and the letter that crosses it.
@@ -24,7 +31,7 @@ pub fn freeze(context: &Context, selection: &Selection, most_bytes: u64) -> Resu
         if frozen.bytes < most_bytes {
             frozen.ids.push(row.id);
             frozen.bytes += u64::from(row.size);
-            frozen.undecided += u64::from(State::UNDECIDED.contains(&row.state));
+            frozen.states.push(row.state);
         }
     })?;
     frozen.warning = cursor.warning();

@@ -35,6 +35,7 @@ fn the_version_decides_and_an_upgrade_shows_only_what_it_changes() {
     let (cli, both) =
         (with_file(gateway("3.13.7")), ["dlq-delivery-limit work.dlq", "limit-without-dead-letter lone"]);
     assert_eq!(cli.hazards("defs.json"), NONE);
+    assert_eq!(cli.run("check defs.json --fix").exits(0).says("nothing that a patch can mend").out, "");
     assert_eq!(
         [cli.hazards("defs.json --broker-version 4.1"), cli.hazards("defs.json --upgrade-to 4.0")],
         [both; 2]

@@ -83,3 +83,36 @@ fn of_a_long_baseline_only_the_first_examples_are_built() {
     cli.write("good.json", format!("[{}{{}}]", r#"{"id":1},"#.repeat(1_000_000)));
     cli.capped("classes --baseline good.json").exits(0);
 }
+
+#[test]
+fn a_dense_json_body_is_shown_as_text() {
+    let body = format!("[{}0]", "0,".repeat(MAX_DECODED / 2 - 2));
+    let shown = Cli::new().taken_capped("application/json", &zstd(body.as_bytes()));
+    assert_eq!(shown["body_problem"], "too many values to decode as JSON");
+    assert!(shown["body"] == body);
+}
+
+#[test]
+fn thousands_of_unrouted_patterns_are_not_each_held_against_all() {
+    let cli = Cli::new();
+    let queue = |at| json!({ "name": format!("q{at}"), "arguments": { "x-dead-letter-exchange": "dlx" } });
+    let bind = |source: &str, at, queue: String| json!({ "source": source, "routing_key": format!("*.{source}{at}"), "destination": queue, "destination_type": "queue" });
+    let bindings =
+        (0..20_000).flat_map(|at| [bind("in", at, format!("q{at}")), bind("dlx", at, "dead".into())]);
+    let definitions = json!({
+        "exchanges": [{ "name": "in", "type": "topic" }, { "name": "dlx", "type": "topic" }],
+        "queues": Value::from_iter((0..20_000).map(queue)),
+        "bindings": Value::from_iter(bindings),
+    });
+    cli.write("defs.json", definitions.to_string());
+    cli.capped("check defs.json").exits(1).says("20,000 loss");
+}
+
+#[test]
+fn findings_are_written_one_by_one() {
+    let cli = Cli::new();
+    let queue = |at| json!({ "name": format!("q{at}"), "arguments": { "x-queue-type": "quorum" } });
+    cli.write("defs.json", json!({ "queues": Value::from_iter((0..30_000).map(queue)) }).to_string());
+    let log = cli.capped("check defs.json --sarif").exits(1).out;
+    assert_eq!(log.matches(r#""ruleId":"limit-without-dead-letter""#).count(), 30_000);
+}

@@ -132,3 +132,25 @@ fn a_backup_opens_as_a_vault_and_the_history_says_who_did_what() {
             .all(|entry| entry["actor"].as_str().unwrap().contains('@') && entry["outcome"] != Value::Null)
     );
 }
+
+#[test]
+fn a_plan_counts_only_the_letters_that_it_can_change() {
+    let cli = Cli::new();
+    cli.add([rejected(json!({}))]);
+    assert_eq!(cli.ok("settle --id L1 --as archived --dry-run")["planned"], 0);
+    cli.run("settle --id L1 --as archived")
+        .exits(1)
+        .says("only for letters that are in doubt")
+        .never_says("Settle 1");
+    cli.run("archive --id L1 --undo --dry-run").says("Would unarchive 0 letters");
+}
+
+#[test]
+fn an_example_url_is_shown_whole_and_a_real_one_without_its_password() {
+    let cli = Cli::new();
+    cli.run("queues").exits(2).says("amqp://user:password@host:5672/vhost");
+    cli.run("check amqp://user:s3cret@host:5672")
+        .exits(2)
+        .says("amqp://user:***@host:5672")
+        .never_says("s3cret");
+}

@@ -61,15 +61,26 @@ pub(super) struct Scene<'a> {
     pub(super) reach: Reach,
     /// The input queues of NServiceBus endpoints, which it binds to its own exchanges.
     endpoints: HashSet<&'a str>,
+    keeps_steps: bool,
     report: RefCell<Report>,
 }
 
 impl Vhost {
     pub fn check(&self, behaviour: Behaviour) -> Report {
-        self.check_by(RULES.iter(), behaviour)
+        self.check_by(RULES.iter(), behaviour, false)
     }
 
-    fn check_by(&self, rules: impl Iterator<Item = &'static Rule> + Clone, behaviour: Behaviour) -> Report {
+    /// Its findings keep their steps, which take more memory than all the rest of them.
+    pub fn check_for_fixes(&self, behaviour: Behaviour) -> Report {
+        self.check_by(RULES.iter(), behaviour, true)
+    }
+
+    fn check_by(
+        &self,
+        rules: impl Iterator<Item = &'static Rule> + Clone,
+        behaviour: Behaviour,
+        keeps_steps: bool,
+    ) -> Report {
         let topology = Topology::new(self.definitions.clone(), behaviour);
         let bindings = self.definitions.bindings.iter().filter(|binding| binding.source.starts_with("nsb."));
         let scene = Scene {
@@ -79,6 +90,7 @@ impl Vhost {
             flows: Flows::new(&topology),
             reach: Reach::new(&topology),
             endpoints: bindings.map(|binding| binding.destination.as_str()).collect(),
+            keeps_steps,
             report: RefCell::default(),
         };
         let mut findings = Vec::new();

@@ -73,7 +73,11 @@ impl Scene<'_> {
         };
         let paste = steps.iter().filter_map(command).collect();
         // `--fix` leaves advice alone, and nearly every queue has some.
-        Finding { paste, steps: if finding.is_serious() { steps } else { Vec::new() }, ..finding }
+        Finding {
+            paste,
+            steps: if self.keeps_steps && finding.is_serious() { steps } else { Vec::new() },
+            ..finding
+        }
     }
 
     /// Adds the way to give `queue` these keys, where a null takes one away. `is_mended` judges the outcome.
@@ -150,7 +154,7 @@ pub fn plan_fixes(
         }
         vhost.apply(&steps);
         plan.extend(steps);
-        findings = vhost.check_by(serious_rules.clone(), behaviour).findings;
+        findings = vhost.check_by(serious_rules.clone(), behaviour, true).findings;
     }
     plan
 }

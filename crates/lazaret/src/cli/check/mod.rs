@@ -104,12 +104,13 @@ pub(super) async fn check(session: &Session, args: CheckArgs) -> Result<Status> 
     match &audit.patch {
         _ if args.sarif => _ = JsonLines::new().write(&sarif::log(&audit)),
         Some(patch) if !session.terminal.json => {
-            print::lines(&audit).iter().for_each(|line| tell(line));
+            print::lines(&audit, |line| tell(&line));
+            if patch.is_empty() {
+                tell("There is nothing that a patch can mend.");
+            }
             print::patch(patch);
         }
-        _ => session
-            .terminal
-            .answer_with(|| audit.answer(fixed.as_ref()), || print::lines(&audit).iter().for_each(say)),
+        _ => session.terminal.answer_with(|| audit.answer(fixed.as_ref()), || print::lines(&audit, say)),
     }
     Ok(Status::done_if(audit.passes()))
 }

@@ -124,9 +124,12 @@ fn judge_rabbitmq(
     behaviour.lifted_limit = before.map_or(behaviour, Behaviour::of).lifted_limit;
     let mut audit = Audit::default();
     for vhost in vhosts {
-        let report = vhost.check(behaviour);
-        let serious = || report.findings.iter().filter(|finding| finding.is_serious()).cloned().collect();
-        let to_fix = request.wants_fixes.then(serious);
+        let mut report =
+            if request.wants_fixes { vhost.check_for_fixes(behaviour) } else { vhost.check(behaviour) };
+        let take_steps =
+            |finding: &mut Finding| Finding { steps: std::mem::take(&mut finding.steps), ..finding.clone() };
+        let serious = report.findings.iter_mut().filter(|finding| finding.is_serious());
+        let to_fix = request.wants_fixes.then(|| serious.map(take_steps).collect());
         let report = match before {
             Some(before) => report.since(vhost.check(Behaviour::of(before))),
             None => report,

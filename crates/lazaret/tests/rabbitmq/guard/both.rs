@@ -125,6 +125,7 @@ fn what_cannot_be_dead_lettered_is_parked_where_capture_reads_it(way: Way) {
         (column(&classes, "origin"), column(&classes, "reason")),
         (json!(["bare"]), json!(["exhausted"]))
     );
+    assert!(classes[0]["summary"].to_string().contains("failed until its retries ran out"));
     assert_eq!(
         classes[0]["summary"].to_string().contains("cannot charge order"),
         way == Way::Library,
