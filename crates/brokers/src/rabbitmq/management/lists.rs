@@ -66,7 +66,7 @@ impl Management {
         }
     }
 
-    /// For an answer such as a user without rights to the vhost gets.
+    /// For a refusal, a 404 or an empty list, each of which a user without rights to the vhost can get.
     fn closed_vhost(&self) -> Error {
         if self.is_admitted { self.wrong_vhost() } else { self.no_entry() }
     }
@@ -112,7 +112,7 @@ impl Management {
         query: &Query<'_>,
         take: impl FnMut(&RawValue) -> Result<()>,
     ) -> Result<()> {
-        let answer = self.fetch_list(kind, query).await?.ok_or_else(|| self.wrong_vhost())?;
+        let answer = self.fetch_list(kind, query).await?.ok_or_else(|| self.closed_vhost())?;
         self.hand_over(self.unpack(&answer)?, take)
     }
 
@@ -127,7 +127,7 @@ impl Management {
             let number = page.to_string();
             let query = [&[("page", &*number), ("page_size", PAGE_SIZE)], query].concat();
             let Some(answer) = self.fetch_list("queues", &query).await? else {
-                return if page > 1 { Ok(page) } else { Err(self.wrong_vhost()) };
+                return if page > 1 { Ok(page) } else { Err(self.closed_vhost()) };
             };
             let Page { page_count, items } = self.unpack(&answer)?;
             self.hand_over(items, &mut take)?;
