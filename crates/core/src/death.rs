@@ -7,7 +7,7 @@ use lazaret_amqp::{Field, Property, Table, Value};
 use lazaret_topology::Counts;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::{Millis, View};
+use crate::{Millis, View, marks};
 
 pub const HEADER: &str = "x-death";
 pub const DELIVERY_COUNT: &str = "x-delivery-count";
@@ -97,27 +97,49 @@ pub fn counts(view: &View<'_>, redelivered: bool) -> Counts {
     }
 }
 
-/// Equal for two deliveries of one message from `queue`, even if it fell into that queue's safety net between them.
-pub fn twin_digest(view: &View<'_>, queue: &str) -> u128 {
+/// Of the body, the properties, `more`, and the headers that neither the broker writes nor `is_ignored` names.
+fn digest(
+    view: &View<'_>,
+    is_ignored: impl Fn(&[u8]) -> bool,
+    more: impl FnOnce(&mut dyn FnMut(&[u8])),
+) -> u128 {
     let mut digest = Xxh3Default::new();
     let mut add = |bytes: &[u8]| {
         digest.update(&bytes.len().to_le_bytes());
         digest.update(bytes);
     };
     add(view.body());
-    // Dead-lettering takes the expiration off, and the `x-death` entries are added below.
+    // Dead-lettering takes the expiration off.
     let stable =
         Property::ALL.into_iter().filter(|(key, _)| !matches!(key, Property::Headers | Property::Expiration));
     stable.for_each(|(key, _)| add(view.properties.get(key).unwrap_or_default()));
-    let mut headers: Vec<_> = view.headers().filter(|header| !is_broker_header(header.name)).collect();
+    let mut headers: Vec<_> =
+        view.headers().filter(|header| !is_broker_header(header.name) && !is_ignored(header.name)).collect();
     headers.sort_by_key(|header| header.name);
     for header in headers {
         add(header.name);
         add(header.field.data);
     }
-    for death in deaths(view).filter(|death| death.queue != queue) {
-        add(death.queue.as_bytes());
-        add(&death.time.unwrap_or(0).to_le_bytes());
-    }
+    more(&mut add);
     digest.digest128()
+}
+
+/// Equal for two deliveries of one message from `queue`, even if it fell into that queue's safety net between them.
+pub fn twin_digest(view: &View<'_>, queue: &str) -> u128 {
+    let add_deaths = |add: &mut dyn FnMut(&[u8])| {
+        for death in deaths(view).filter(|death| death.queue != queue) {
+            add(death.queue.as_bytes());
+            add(&death.time.unwrap_or(0).to_le_bytes());
+        }
+    };
+    digest(view, |_| false, add_deaths)
+}
+
+/// Equal for two copies that the guard made of one message.
+pub fn copy_digest(view: &View<'_>) -> u128 {
+    let is_of_the_removal = |name: &[u8]| {
+        let own = name.strip_prefix(marks::GUARD.as_bytes());
+        own.is_some_and(|name| !matches!(name, b"origin" | b"exchange" | b"routing-key"))
+    };
+    digest(view, is_of_the_removal, |_| {})
 }

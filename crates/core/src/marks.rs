@@ -16,6 +16,12 @@ pub const RESTORED: &str = "lazaret-restored";
 pub const MESSAGE_ID: &str = "lazaret-message-id";
 /// Starts each header that the guard writes on a message that it takes out of a queue.
 pub(crate) const GUARD: &str = "lazaret-guard-";
+/// The queue that the guard took a message from.
+pub const GUARD_ORIGIN: &str = "lazaret-guard-origin";
+/// The guard could not rule out that it had made a copy before this one.
+pub const GUARD_MAY_REPEAT: &str = "lazaret-guard-may-repeat";
+/// The reasons of the letters that the guard has copied.
+pub const GUARD_REASONS: [&str; 3] = ["exhausted", "exception", "quarantined"];
 pub(crate) const ALL: [&str; 5] = [ID, ORIGIN, REPLAYS, RESTORED, MESSAGE_ID];
 
 pub(crate) fn keep_message_id(view: &View<'_>, headers: &mut TableBuilder) {

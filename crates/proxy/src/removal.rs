@@ -69,7 +69,7 @@ impl Removal {
             }
             tries_left -= u32::from(!is_awaited());
             tokio::time::sleep(RETRY_AFTER).await;
-            self.since = Instant::now();
+            (self.since, self.ticket.may_be_copied) = (Instant::now(), true);
         }
     }
 
@@ -158,6 +158,7 @@ impl Removal {
             reason,
             error,
             attempts: self.attempts,
+            may_repeat: self.ticket.may_be_copied,
             exchange: &self.content.exchange,
             routing_key: &self.content.routing_key,
             user_id,

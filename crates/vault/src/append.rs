@@ -16,7 +16,7 @@ use crate::{Lease, Request, Result, Revision, Vault};
 pub struct NewLetter {
     pub message: Message,
     pub examined: Examined,
-    /// The letter of an unsettled batch that this one may be a second delivery of.
+    /// The letter that this one may be a second delivery or copy of.
     pub twin: Option<LetterId>,
     pub imported: Option<Box<Imported>>,
 }
@@ -66,6 +66,11 @@ impl Vault {
             }
             Ok((first, request))
         })
+    }
+
+    /// Runs `work` in one transaction, and tells it the id that the next letter will get.
+    pub fn with_next_id<T>(&self, work: impl FnOnce(LetterId) -> Result<T>) -> Result<T> {
+        self.write(|| work(LetterId(self.counter("letters")? + 1)))
     }
 
     /// Stores the letters that the vault does not hold yet, and gives their number.

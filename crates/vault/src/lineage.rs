@@ -1,7 +1,7 @@
 //! How letters are related: earlier lives, and possible second deliveries.
 
 use foldhash::HashMap;
-use lazaret_core::{LetterId, Source, State, Uid};
+use lazaret_core::{LetterId, Source, State, Uid, marks};
 
 use crate::open::{array, id_array};
 use crate::revisions::{REVISION, read_revision};
@@ -27,6 +27,10 @@ pub struct Past {
     pub twin: Option<Uid>,
     pub revisions: Vec<Revision>,
 }
+
+/// No second delivery of the letter has come. One that the guard copied again is none: it has its own time of death.
+const UNMATCHED: &str = "NOT EXISTS (SELECT 1 FROM twins JOIN letters AS again ON again.id = twins.letter
+                         WHERE twin = letters.id AND again.died_at IN (letters.died_at, again.captured_at))";
 
 fn uid_at(row: &sql::Row<'_>, column: usize) -> Result<Uid> {
     Ok(Uid { first_id: LetterId(row.get(column)?), nonce: row.get::<i64>(column + 1)? as u64 })
@@ -99,21 +103,33 @@ impl Vault {
 
     /// The letters from `source` that the broker may deliver again, and that no arrival has matched yet.
     pub fn unsettled(&self, source: &Source) -> Result<Vec<LetterId>> {
-        let query = "SELECT id FROM unsettled JOIN letters ON id BETWEEN first_letter AND last_letter
-                     WHERE source IN (SELECT value FROM json_each(?)) AND NOT EXISTS (SELECT 1 FROM twins WHERE twin = id) ORDER BY id";
-        self.letter_ids(query, [array(self.same_sources(source)?)])
+        let query = format!(
+            "SELECT id FROM unsettled JOIN letters ON id BETWEEN first_letter AND last_letter
+                     WHERE source IN (SELECT value FROM json_each(?)) AND {UNMATCHED} ORDER BY id"
+        );
+        self.letter_ids(&query, [array(self.same_sources(source)?)])
     }
 
     /// The last `most` letters from `source`, up to `last`, that count as settled and that no arrival has matched.
     pub fn last_settled(&self, source: &Source, last: LetterId, most: u32) -> Result<Vec<LetterId>> {
         // The sum keeps the planner from the index, by which it would sort all letters of the source.
-        let query = "SELECT id FROM letters WHERE id <= ?1
+        let query = format!("SELECT id FROM letters WHERE id <= ?1
                        AND fingerprint + 0 IN (SELECT id FROM fingerprints WHERE source IN (SELECT value FROM json_each(?2)))
                        AND NOT EXISTS (SELECT 1 FROM unsettled WHERE id BETWEEN first_letter AND last_letter)
-                       AND NOT EXISTS (SELECT 1 FROM twins WHERE twin = id) ORDER BY id DESC LIMIT ?3";
-        let mut ids = self.letter_ids(query, (last.0, array(self.same_sources(source)?), most))?;
+                       AND {UNMATCHED} ORDER BY id DESC LIMIT ?3");
+        let mut ids = self.letter_ids(&query, (last.0, array(self.same_sources(source)?), most))?;
         ids.reverse();
         Ok(ids)
+    }
+
+    /// The last `most` letters from `source` that may be the guard's copies, by their reason.
+    pub fn last_guarded(&self, source: &Source, most: u32) -> Result<Vec<LetterId>> {
+        let query = format!(
+            "SELECT id FROM letters WHERE fingerprint IN (SELECT id FROM fingerprints
+               WHERE source IN (SELECT value FROM json_each(?)) AND reason IN ('{}')) ORDER BY id DESC LIMIT ?",
+            marks::GUARD_REASONS.join("', '")
+        );
+        self.letter_ids(&query, (array(self.same_sources(source)?), most))
     }
 
     /// For when the queue has been emptied, so that nothing can be delivered again.

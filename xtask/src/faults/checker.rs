@@ -46,6 +46,11 @@ impl Letter {
     }
 }
 
+fn are_twins_among(letters: &[&Letter]) -> bool {
+    let mut twins = letters.iter().filter(|letter| letter.is_second_delivery());
+    twins.all(|twin| letters.iter().any(|other| twin.twin.as_ref() == Some(&other.uid)))
+}
+
 /// What became of dead letters that were captured, edited and replayed.
 #[derive(Default)]
 pub(super) struct Journey {
@@ -85,13 +90,11 @@ impl Journey {
             let letters = letters.remove(&order).unwrap_or_default();
             let [dead, arrived] =
                 [&mut still_dead, &mut arrived].map(|all| all.remove(&order).unwrap_or_default());
-            let (twins, firsts): (Vec<&Letter>, Vec<&Letter>) =
-                letters.iter().partition(|letter| letter.is_second_delivery());
+            let firsts: Vec<&Letter> =
+                letters.iter().copied().filter(|letter| !letter.is_second_delivery()).collect();
             let has_arrived = |letter: &Letter| arrived.iter().any(|form| form.letter() == Some(&letter.uid));
             let is_missed = |letter: &&Letter| letter.state == State::Replayed && !has_arrived(letter);
             let sent = firsts.iter().filter(|letter| letter.state != State::Captured && has_arrived(letter));
-            let is_matched =
-                |twin: &&Letter| letters.iter().any(|other| twin.twin.as_ref() == Some(&other.uid));
             let is_intact = letters.iter().all(|letter| letter.delivered == *form)
                 && letters.iter().all(|letter| [form, edited].contains(&&letter.current))
                 && dead.iter().all(|left| *left == form)
@@ -107,7 +110,7 @@ impl Journey {
                 ),
                 (firsts.len() > 1, Violation::CapturedTwice(order)),
                 (arrived.len() > sent.count(), Violation::SentUnmarked(order)),
-                (!twins.iter().all(is_matched), Violation::WrongTwin(order)),
+                (!are_twins_among(&letters), Violation::WrongTwin(order)),
                 (!is_intact, Violation::Altered(order)),
             ];
             found.extend(findings.into_iter().filter_map(|(holds, violation)| holds.then_some(violation)));
@@ -128,8 +131,10 @@ pub(super) struct Attempt {
 pub(super) struct Guarded {
     pub(super) staged: BTreeMap<Order, Form>,
     pub(super) attempts: Vec<Attempt>,
-    /// Dead-lettered or parked.
-    pub(super) removed: Vec<Form>,
+    /// Dead-lettered or parked, and then captured.
+    pub(super) removed: Vec<Letter>,
+    /// It dead-letters at least once, and so may itself do it twice.
+    pub(super) broker_may_repeat: bool,
     /// In the work queue when that was deleted, and never acknowledged.
     pub(super) deleted: BTreeSet<Order>,
     pub(super) most_failures: usize,
@@ -139,13 +144,14 @@ impl Guarded {
     pub(super) fn check(&self) -> BTreeSet<Violation> {
         let (mut found, is_staged) = (BTreeSet::new(), |order: &Order| self.staged.contains_key(order));
         let mut attempts = by_order(&self.attempts, |attempt| &attempt.form, is_staged, &mut found);
-        let mut removed = by_order(&self.removed, |form| form, is_staged, &mut found);
+        let mut removed = by_order(&self.removed, |letter| &letter.delivered, is_staged, &mut found);
         for (&order, form) in &self.staged {
             let (attempts, removed) =
                 (attempts.remove(&order).unwrap_or_default(), removed.remove(&order).unwrap_or_default());
             let failures = attempts.iter().filter(|attempt| attempt.has_failed).count();
             let is_intact = attempts.iter().all(|attempt| attempt.form == *form)
-                && removed.iter().all(|dead| (*dead).clone().unmarked().alive() == *form);
+                && removed.iter().all(|dead| dead.delivered.clone().unmarked().alive() == *form);
+            let firsts = removed.iter().filter(|letter| !letter.is_second_delivery()).count();
             let findings = [
                 (
                     failures == attempts.len() && removed.is_empty() && !self.deleted.contains(&order),
@@ -155,6 +161,8 @@ impl Guarded {
                     attempts.iter().skip(1).any(|attempt| !attempt.is_redelivered),
                     Violation::DeliveredUnmarked(order),
                 ),
+                (firsts > 1 && !self.broker_may_repeat, Violation::CapturedTwice(order)),
+                (!are_twins_among(&removed), Violation::WrongTwin(order)),
                 (failures > self.most_failures, Violation::TooManyAttempts(order, failures)),
                 (!is_intact, Violation::Altered(order)),
             ];

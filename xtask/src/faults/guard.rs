@@ -10,8 +10,8 @@ use lazaret_amqp::{Connection, Event, Request};
 use lazaret_lab::free_port;
 use lazaret_lab::trouble::Client;
 
-use super::checker::{Attempt, Guarded, Violation};
-use super::cli::Running;
+use super::checker::{Attempt, Guarded, Letter, Violation};
+use super::cli::{Cli, Running};
 use super::fault::Operation;
 use super::lane::Lane;
 use super::order::{Form, Order};
@@ -112,18 +112,32 @@ fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool) {
     for attempt in guarded.attempts.iter().filter(|attempt| attempt.has_failed) {
         *failures.entry(attempt.form.order()).or_default() += 1;
     }
-    let removed: BTreeSet<_> = guarded.removed.iter().map(Form::order).collect();
+    let removed: BTreeSet<_> = guarded.removed.iter().map(|letter| letter.delivered.order()).collect();
+    let marked = guarded.removed.iter().filter(|letter| letter.is_second_delivery()).count();
     let over_limit = failures.values().filter(|count| **count > LIMIT + 1).count();
     tally.add("guarded messages staged", guarded.staged.len());
     tally.add("guarded messages that failed", failures.len());
     tally.add("guarded messages that failed more than limit + 1 times", over_limit);
-    tally.add("guarded messages dead-lettered or parked again", guarded.removed.len() - removed.len());
+    tally.add("guarded messages taken out again, and marked", marked);
+    tally.add(
+        "guarded messages that an at-least-once route repeated",
+        guarded.removed.len() - removed.len() - marked,
+    );
     let figure = match (guarded.most_failures, is_quorum) {
         (usize::MAX, _) => "most failures of one guarded message while the API was away",
         (_, true) => "most failures of one guarded message on a quorum queue",
         (_, false) => "most failures of one guarded message on a classic queue",
     };
     tally.raise(figure, failures.into_values().max().unwrap_or(0));
+}
+
+/// Gives all that has been captured from `queue` so far. A capture that fails is made up for by the next.
+fn capture(lane: &mut Lane<'_>, cli: &Cli, queue: &str) -> Vec<Letter> {
+    let (words, site) = (["capture", queue].map(String::from), lane.run.site());
+    let ran = cli.spawn(&words).wait();
+    drop(site);
+    lane.note(&words, &ran);
+    cli.letters(queue)
 }
 
 pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
@@ -137,7 +151,7 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     site.declare(&queues);
     site.stage(&queues.work, None, &orders);
     let staged = orders.iter().map(|order| (*order, site.form(*order, None, false))).collect();
-    let mut guarded = Guarded { staged, ..Guarded::default() };
+    let mut guarded = Guarded { staged, broker_may_repeat: queues.has_route, ..Guarded::default() };
     drop(site);
 
     let (worker, url) = (Arc::<Worker>::default(), lane.cli.broker.replace(&lane.wire.address, &address));
@@ -160,14 +174,20 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
         });
     }
 
+    let folder = super::folder_on_disk()?;
+    let capturer = lane.cli.on_file(&folder.path().join("vault.db"));
+    capturer.ask(&["mark", "faults"]);
     for _ in 0..MOST_LOOKS {
         guard.keep_running(lane);
-        guarded.removed.extend(run.site().read(&queues.dead));
-        guarded.attempts = worker.attempts.lock().unwrap().clone();
+        std::thread::sleep(LOOK_EVERY);
+        let before = std::mem::replace(&mut guarded.attempts, worker.attempts.lock().unwrap().clone());
+        if before.len() < guarded.attempts.len() {
+            continue;
+        }
+        guarded.removed = capture(lane, &capturer, &queues.dead);
         if !guarded.check().iter().any(|found| matches!(found, Violation::Lost(_))) {
             break;
         }
-        std::thread::sleep(LOOK_EVERY);
     }
     drop(client);
     guard.end(lane);

@@ -5,7 +5,7 @@ use crate::death::deaths;
 use crate::{REASONS, View, marks};
 
 pub(super) fn amend<'a>(view: &View<'a>, report: Report<'a>) -> Report<'a> {
-    let Some(origin) = view.text("lazaret-guard-origin") else { return report };
+    let Some(origin) = view.text(marks::GUARD_ORIGIN) else { return report };
     // The guard takes `x-death` off, so a death in that queue came after someone moved the message back.
     if deaths(view).any(|death| death.queue == origin) {
         return report;

@@ -44,6 +44,10 @@ impl Held {
         self.case.inspect(|(terms, ticket)| LEDGER.record(terms, ticket, blame));
     }
 
+    fn may_be_copied(&self) -> bool {
+        self.case.is_some_and(|(_, ticket)| ticket.may_be_copied)
+    }
+
     pub(super) fn judge(&self, blame: Blame, how: How) -> Option<Verdict> {
         self.case.map(|(terms, ticket)| terms.judge(&ticket, blame, how))
     }
@@ -136,8 +140,9 @@ impl<'a> Exit<'a> {
     }
 
     /// Returns once the message is safe elsewhere. Until then it stays unacknowledged.
-    pub(super) async fn take_out(&self, held: &Held, ground: Ground) {
-        while let Err(why) = self.try_take_out(held, &ground).await {
+    pub(super) async fn take_out(&self, mut held: Held, ground: Ground) {
+        while let Err(why) = self.try_take_out(&held, &ground).await {
+            held.case.iter_mut().for_each(|(_, ticket)| ticket.may_be_copied = true);
             warn!(queue = ?self.guard.queue, "cannot park a message, so it stays unacknowledged: {why}");
             if !self.connection.status().connected() {
                 return held.record(Blame::Own);
@@ -155,12 +160,13 @@ impl<'a> Exit<'a> {
             Some(WayOut::find(topology, topology.queue(queue)?, message.routing_key().as_bytes(), message))
         });
         let is_brokers_way_safe = is_fresh && matches!(way, Some(WayOut::Broker(_)));
-        // The broker's dead-lettering is atomic, but cannot write an error on the message.
-        if is_brokers_way_safe && (ground.is_at_brokers_limit || ground.error.is_none()) {
+        // The broker's dead-lettering is atomic, but cannot write an error or a doubt on the message.
+        let has_news = ground.error.is_some() || held.may_be_copied();
+        if is_brokers_way_safe && (ground.is_at_brokers_limit || !has_news) {
             held.nack(ground.is_at_brokers_limit).await;
             return Ok(());
         }
-        let properties = self.labelled(message, ground);
+        let properties = self.labelled(held, ground);
         if let Some(WayOut::Broker(route) | WayOut::Confirmed(route)) = &way {
             match self.publish(route, None, message, &properties).await {
                 Ok(()) => {
@@ -183,7 +189,8 @@ impl<'a> Exit<'a> {
         Ok(())
     }
 
-    fn labelled(&self, message: &Message, ground: &Ground) -> BasicProperties {
+    fn labelled(&self, held: &Held, ground: &Ground) -> BasicProperties {
+        let message = &held.message;
         let (old, user) = (message.properties(), self.connection.status().username());
         let own_id = old.user_id().clone().filter(|id| id.as_str() == user);
         let label = Label {
@@ -191,6 +198,7 @@ impl<'a> Exit<'a> {
             reason: ground.reason,
             error: ground.error.as_deref(),
             attempts: ground.attempts,
+            may_repeat: held.may_be_copied(),
             exchange: message.exchange().as_bytes(),
             routing_key: message.routing_key().as_bytes(),
             user_id: old.user_id().as_ref().filter(|_| own_id.is_none()).map(|id| id.as_str().as_bytes()),

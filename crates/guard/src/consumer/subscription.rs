@@ -321,8 +321,7 @@ impl<'a> Subscription<'a> {
     }
 
     fn take_out(&self, held: Held, ground: Ground) {
-        let exit = self.exit;
-        self.chore(async move { exit.take_out(&held, ground).await });
+        self.chore(self.exit.take_out(held, ground));
     }
 
     fn give_back(&self, held: Held, blame: Blame, how: How, error: Option<String>) {

@@ -71,6 +71,7 @@ struct Record {
     standing: Standing,
     /// The count that it brought from another queue.
     carried: u64,
+    may_be_copied: bool,
 }
 
 /// One delivery's past.
@@ -79,6 +80,8 @@ pub struct Ticket {
     /// Earlier attempts that are held against it.
     pub failures: u64,
     pub standing: Standing,
+    /// A copy may have been published already: the ledger has not seen all of its returns, or a removal has failed.
+    pub may_be_copied: bool,
     digest: u64,
     /// The broker's count in this queue, where it keeps one that can be believed.
     returns: Option<u64>,
@@ -143,9 +146,10 @@ impl Table {
     fn take_mildest(&mut self, digest: u64) -> Ticket {
         let firsts = [0, 1].map(|returns| self.between(digest, returns, returns).next());
         let found = firsts.into_iter().flatten().min_by_key(|record| record.failures);
-        let Record { failures, standing, .. } =
-            found.inspect(|record| self.remove(record)).unwrap_or_default();
-        Ticket { digest, failures, standing, ..Ticket::default() }
+        let unknown = Record { may_be_copied: true, ..Record::default() };
+        let Record { failures, standing, may_be_copied, .. } =
+            found.inspect(|record| self.remove(record)).unwrap_or(unknown);
+        Ticket { digest, failures, standing, may_be_copied, ..Ticket::default() }
     }
 }
 
@@ -178,7 +182,7 @@ impl Ledger {
         };
         let mut table = self.table();
         let Some(count) = shown else { return table.take_mildest(digest) };
-        let ticket = Ticket { spent, returns: Some(count), ..Ticket::first(digest) };
+        let ticket = Ticket { spent, returns: Some(count), may_be_copied: true, ..Ticket::first(digest) };
         let latest = table.between(digest, 0, count).next_back();
         // An identical message on its first delivery here shows the same carried count.
         match latest.filter(|record| record.carried != count || record.returns == count) {
@@ -190,6 +194,7 @@ impl Ledger {
                 failures: failures.saturating_add(count - returns),
                 standing,
                 carried,
+                may_be_copied: record.may_be_copied || count > returns,
                 basis: Some(record),
                 ..ticket
             },
@@ -215,6 +220,7 @@ impl Ledger {
             failures: terms.failures_after(ticket, blame),
             standing,
             carried: ticket.carried,
+            may_be_copied: ticket.may_be_copied,
         });
     }
 

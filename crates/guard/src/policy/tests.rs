@@ -104,6 +104,22 @@ fn identical_messages_are_counted_apart_and_the_table_is_bounded() {
 }
 
 #[test]
+fn a_copy_is_ruled_out_only_while_the_ledger_has_seen_every_return() {
+    for kind in ["quorum", "classic"] {
+        let (terms, ledger) = (limited("4.3", kind, 3), Ledger::default());
+        let fail = |ticket: Ticket, returns| {
+            ledger.record(&terms, &ticket, Blame::Own);
+            ledger.admit(&terms, 1, again(None, Some(returns)))
+        };
+        let followed = fail(fail(Ticket::first(1), 1), 2);
+        ledger.clear(&followed);
+        let back = ledger.admit(&terms, 1, again(None, Some(3)));
+        let found = [followed, back, fail(back, 4)].map(|ticket| ticket.may_be_copied);
+        assert_eq!(found, [false, true, true], "{kind}");
+    }
+}
+
+#[test]
 fn only_a_failure_alone_condemns() {
     let (terms, ledger) = (limited("4.3", "quorum", 2), Ledger::default());
     let mut ticket = ledger.admit(&terms, 1, Counts::default());

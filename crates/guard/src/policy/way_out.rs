@@ -90,6 +90,8 @@ pub struct Label<'a> {
     pub reason: Reason,
     pub error: Option<&'a str>,
     pub attempts: u64,
+    /// An earlier copy cannot be ruled out, so `capture` must look for one.
+    pub may_repeat: bool,
     pub exchange: &'a [u8],
     pub routing_key: &'a [u8],
     /// Taken off the message, because the broker refuses another user's.
@@ -116,11 +118,12 @@ impl Label<'_> {
         };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
         let error = self.error.map(|error| &error[..error.floor_char_boundary(LONGEST_ERROR)]);
-        let values: [(&str, Option<Vec<u8>>); 9] = [
+        let values: [(&str, Option<Vec<u8>>); 10] = [
             ("origin", Some(self.queue.into())),
             ("reason", Some(reason.into())),
             ("error", error.map(Into::into)),
             ("attempts", Some(self.attempts.to_string().into())),
+            ("may-repeat", self.may_repeat.then(|| "true".into())),
             ("time", Some(now.to_string().into())),
             ("exchange", Some(self.exchange.into())),
             ("routing-key", Some(self.routing_key.into())),

@@ -137,6 +137,8 @@ impl Channel {
         let Some((mut message, _)) = (id == removal).then(|| self.aside.remove(&tag)).flatten() else {
             return;
         };
+        // Even a publish that has failed may have arrived.
+        message.ticket.iter_mut().for_each(|ticket| ticket.may_be_copied = true);
         let answer = match (outcome, back) {
             (Outcome::Moved, _) => Answer::Ack,
             // Unlike a reject, this adds no count that a quorum dead-letter queue would hold against it.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use lazaret_brokers::Arrival;
-use lazaret_core::{LetterId, Result, Source, death};
+use lazaret_core::{Letter, LetterId, Result, Source, death};
 use lazaret_vault::Vault;
 
 use crate::context::Context;
@@ -19,6 +19,19 @@ const MOST_FORGOTTEN_ACKS: u32 = 4096;
 
 type ByContent = HashMap<u128, VecDeque<LetterId>>;
 
+/// Oldest first, as they were delivered, and a page at a time.
+pub(super) fn visit_letters(
+    vault: &Vault,
+    chosen: &[LetterId],
+    mut visit: impl FnMut(Letter),
+) -> lazaret_vault::Result<()> {
+    let mut rows = vault.rows_of(chosen)?.into();
+    while let page @ [_, ..] = &take_page(&mut rows)[..] {
+        vault.load_as_delivered(&ids(page))?.into_iter().for_each(&mut visit);
+    }
+    Ok(())
+}
+
 async fn by_content(
     context: &Context,
     source: &Source,
@@ -27,13 +40,10 @@ async fn by_content(
     let source = source.clone();
     let found = context.with_vault(move |vault| {
         let mut found = ByContent::default();
-        let mut rows = vault.rows_of(&choose(vault, &source)?)?.into();
-        while let page @ [_, ..] = &take_page(&mut rows)[..] {
-            for letter in vault.load_as_delivered(&ids(page))? {
-                let digest = death::twin_digest(&letter.message.view(), &source.queue);
-                found.entry(digest).or_default().push_back(letter.id);
-            }
-        }
+        visit_letters(vault, &choose(vault, &source)?, |letter| {
+            let digest = death::twin_digest(&letter.message.view(), &source.queue);
+            found.entry(digest).or_default().push_back(letter.id);
+        })?;
         Ok(found)
     });
     found.await

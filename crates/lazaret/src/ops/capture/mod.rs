@@ -1,11 +1,13 @@
 //! Moving dead letters into the vault. The vault commits before the broker gets an ack.
 
+mod copies;
 mod doubt;
 mod round;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use copies::Copies;
 use doubt::{Tail, Twins};
 use lazaret_brokers::{Broker, Purpose, ReadPlan, Reader};
 use lazaret_core::class::Classifier;
@@ -64,7 +66,7 @@ impl Spec {
 pub struct Report {
     pub job: Option<JobId>,
     pub captured: u64,
-    /// Of those, the ones that may be second deliveries.
+    /// Of those, the ones that may be second deliveries, or second copies by the guard.
     pub in_doubt: u64,
     /// `None` if the broker could not be asked.
     pub remaining: Option<u64>,
@@ -101,6 +103,7 @@ pub struct Capture {
     reader: Box<dyn Reader>,
     classifier: Classifier,
     twins: Twins,
+    copies: Arc<Copies>,
     tail: Tail,
     /// A reader has ended uncleanly, and the broker may not have put back yet what that held.
     is_owed: bool,
@@ -157,6 +160,7 @@ impl Capture {
             reader,
             classifier: Classifier::new(context.config.rules.clone()),
             twins: Twins::default(),
+            copies: Arc::default(),
             tail: Tail::default(),
             is_owed: false,
             singles_left: 0,

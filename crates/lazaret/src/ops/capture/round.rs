@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::doubt::Twins;
-use super::{Capture, Fault, Report};
+use super::{Capture, Fault};
 use crate::context::{Observer, Stop};
 
 const BATCH_BYTES: usize = 5 << 20;
@@ -30,17 +30,16 @@ impl Capture {
     fn commit(&mut self, letters: Vec<NewLetter>, is_last: bool) -> Commit {
         let settled =
             self.tail.take_settled(if is_last { Duration::ZERO } else { self.reader.durability_lag() });
-        let (count, in_doubt) =
-            (letters.len() as u64, letters.iter().filter(|letter| letter.twin.is_some()).count() as u64);
-        let report = json!(Report {
-            captured: self.report.captured + count,
-            in_doubt: self.report.in_doubt + in_doubt,
-            ..self.report.clone()
-        });
         let (lease, source) = (self.lease.clone(), self.spec.source.clone());
+        let (copies, mut report) = (self.copies.clone(), self.report.clone());
         Box::pin(self.context.with_vault(move |vault| {
-            let (first, request) = vault.append(&lease, &source, &letters, settled, &report)?;
-            Ok(Committed { first, letters: count, in_doubt, request })
+            copies.mark_and(vault, &source, letters, |letters| {
+                let in_doubt = letters.iter().filter(|letter| letter.twin.is_some()).count() as u64;
+                report.captured += letters.len() as u64;
+                report.in_doubt += in_doubt;
+                let (first, request) = vault.append(&lease, &source, letters, settled, &json!(report))?;
+                Ok(Committed { first, letters: letters.len() as u64, in_doubt, request })
+            })
         }))
     }
 

@@ -2,6 +2,7 @@
 
 mod both;
 mod clients;
+mod copies;
 mod library;
 mod operating;
 mod proxy;

@@ -1,0 +1,49 @@
+//! The copies that the guard publishes.
+
+use lazaret_amqp::Request;
+use lazaret_amqp::passing::Interjection;
+use lazaret_lab::{message, wait_for};
+use serde_json::json;
+
+use super::named;
+use super::proxy::Proxy;
+use super::wire::Wire;
+use super::worker::{Worker, fail_poison};
+use crate::Shop;
+use crate::support::column;
+
+#[test]
+fn a_copy_made_again_after_a_lost_ack_is_in_doubt_and_identical_orders_are_not() {
+    const PARKED: &str = "lazaret.parked.work";
+    let shop = Shop::new();
+    shop.queue("work", "classic", json!({}));
+    let proxy = Proxy::start(&shop, "--limit 1 --backoff 1ms", "");
+    let work_until = |parked| {
+        let _worker = Worker::through(&proxy.url, "work", fail_poison);
+        shop.await_queue(PARKED, parked);
+    };
+    shop.publish([(); 2].map(|()| message("", "work", "identical", json!({ "message_id": "poison" }))));
+    work_until(2);
+
+    shop.publish([named("work", "poison")]);
+    for parked in [3, 4] {
+        let mut wire = Wire::open(&proxy.url);
+        let first = wait_for("it is there", || wire.get("work"));
+        wire.nack(first.tag, false);
+        let (tag, mut bytes) = (wait_for("it is back", || wire.get("work")).tag, Vec::new());
+        // The guard's ack must wait for the end of this publish, which never comes.
+        Interjection::Request(Request::Nack { tag, multiple: false, requeue: true }).write(&mut bytes, 1);
+        bytes.extend(wire.encode(&message("", "dlq", vec![7; 200], json!({}))));
+        wire.write(&bytes[..bytes.len() - 100]);
+        shop.await_depth(PARKED, parked);
+    }
+    work_until(5);
+
+    // The first twin is met in its own run, and the second in an earlier one.
+    for (options, captured) in [("--limit 4", 4), ("", 1)] {
+        let report = shop.cli.ok(&format!("capture {PARKED} {options}"));
+        assert_eq!((&report["captured"], &report["in_doubt"]), (&json!(captured), &json!(1)));
+    }
+    assert_eq!(column(&shop.cli.list("--state in_doubt"), "id"), json!(["L4", "L5"]));
+    assert_eq!(["L4", "L5"].map(|id| shop.cli.ok(&format!("show {id}"))["twin"].clone()), ["L3", "L4"]);
+}
