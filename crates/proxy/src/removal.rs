@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lazaret_amqp::{Content, Properties, Property, TableBuilder};
-use lazaret_brokers::guarding::{Shelter, routed_by};
-use lazaret_core::{Error, ErrorKind, Result, text};
-use lazaret_guard::policy::{Label, Parking, Reason, Route, Ticket, WayOut};
+use lazaret_amqp::{Content, Error, Field, Properties, Property, TableBuilder};
+use lazaret_brokers::guarding::{Receipt, Shelter, routed_by};
+use lazaret_core::text;
+use lazaret_guard::policy::{Datum, Fallback, Label, Parking, Reason, Route, Setback, Ticket, WayOut};
 use lazaret_topology::Topology;
 
 use crate::metrics::{Count, Series};
-use crate::shared::Shared;
+use crate::shared::{Shared, lock};
 use crate::source::Rules;
 use crate::vhost::Vhost;
 
@@ -31,11 +31,35 @@ pub(crate) enum Ground {
 pub(crate) enum Outcome {
     /// A copy is confirmed, so the original can be acknowledged.
     Moved,
-    /// The queue's route is sound.
+    /// Reject it: the queue's route is at least once, or sound and barred to the guard.
     DeadLetter,
     /// Give it back, and the broker dead-letters it.
     LeftToBroker,
     LeftAlone,
+}
+
+struct Mishap {
+    setback: Setback,
+    why: String,
+    /// This message can never be sent.
+    is_hopeless: bool,
+}
+
+fn write(table: &mut TableBuilder, name: &str, datum: &Datum) {
+    let mut inner = TableBuilder::default();
+    match datum {
+        Datum::Text(text) => table.text(name, text),
+        Datum::Long(number) => table.int(name, *number),
+        Datum::Timestamp(seconds) => table.field(name, Field { tag: b'T', data: &seconds.to_be_bytes() }),
+        Datum::Array(items) => {
+            items.iter().for_each(|item| write(&mut inner, "", item));
+            table.array(name, inner.as_table().map(|item| item.field))
+        }
+        Datum::Table(entries) => {
+            entries.iter().for_each(|(name, value)| write(&mut inner, name, value));
+            table.table(name, inner.as_table())
+        }
+    };
 }
 
 pub(crate) struct Removal {
@@ -55,15 +79,14 @@ impl Removal {
     pub(crate) async fn carry_out(mut self, is_awaited: impl Fn() -> bool) -> Outcome {
         let mut tries_left = TRIES_ALONE;
         loop {
-            let error = match self.attempt().await {
+            let Mishap { why, is_hopeless, .. } = match self.attempt().await {
                 Ok(outcome) => return outcome,
-                Err(error) => error,
+                Err(mishap) => mishap,
             };
             // Giving it back now would make the broker drop it.
-            let insists =
-                self.ground == Ground::BrokersLimit && error.kind != ErrorKind::Input && tries_left > 0;
+            let insists = self.ground == Ground::BrokersLimit && !is_hopeless && tries_left > 0;
             let next = if insists { "it stays unacknowledged" } else { "it is left alone" };
-            self.shared.tell(format!("Warning: cannot park {}, so {next}: {error}.", self.subject()));
+            self.shared.tell(format!("Warning: cannot move {}, so {next}: {why}.", self.subject()));
             if !insists {
                 return Outcome::LeftAlone;
             }
@@ -83,7 +106,7 @@ impl Removal {
         format!("{} from {} in vhost {}", id.as_deref().unwrap_or("a message"), self.queue, self.vhost.name)
     }
 
-    async fn attempt(&self) -> Result<Outcome> {
+    async fn attempt(&self) -> Result<Outcome, Mishap> {
         if matches!(self.ground, Ground::Quarantined(_)) {
             let topology = self.vhost.survey.borrow().topology.clone();
             return self.park(topology.as_deref(), Count::Quarantined).await;
@@ -110,42 +133,64 @@ impl Removal {
             ));
             Ok(outcome)
         };
-        match way {
-            None => Ok(Outcome::LeftAlone),
-            Some(WayOut::Broker(_)) if self.ground == Ground::BrokersLimit => Ok(Outcome::LeftToBroker),
-            Some(WayOut::Broker(_)) if survey.failure.is_some() => Ok(Outcome::LeftAlone),
-            Some(WayOut::Broker(_)) => dead_lettered(Outcome::DeadLetter),
-            Some(WayOut::Confirmed(route)) => match self.publish(route, None).await {
-                Ok(()) => dead_lettered(Outcome::Moved),
-                Err(_) => self.park(topology, Count::Parked).await,
-            },
-            Some(WayOut::Park) => self.park(topology, Count::Parked).await,
+        let Some(way) = way else { return Ok(Outcome::LeftAlone) };
+        match &way {
+            _ if way.is_sound() && self.ground == Ground::BrokersLimit => Ok(Outcome::LeftToBroker),
+            _ if way.is_sound() && survey.failure.is_some() => Ok(Outcome::LeftAlone),
+            WayOut::Broker(_) => dead_lettered(Outcome::DeadLetter),
+            WayOut::Confirmed { route, .. } => {
+                let Err(mishap) = self.publish(route, None).await else {
+                    return dead_lettered(Outcome::Moved);
+                };
+                match way.after(mishap.setback) {
+                    Fallback::Broker => {
+                        if lock(&self.vhost.barred).insert(route.exchange.clone()) {
+                            let warning = route.barred(&self.shared.endpoint.user, &mishap.why);
+                            self.shared.tell(format!("Warning: in vhost {}, {warning}.", self.vhost.name));
+                        }
+                        dead_lettered(Outcome::DeadLetter)
+                    }
+                    Fallback::Park => self.park(topology, Count::Parked).await,
+                    Fallback::Wait => Err(mishap),
+                }
+            }
+            WayOut::Park => self.park(topology, Count::Parked).await,
         }
     }
 
-    async fn park(&self, topology: Option<&Topology>, count: Count) -> Result<Outcome> {
+    async fn park(&self, topology: Option<&Topology>, count: Count) -> Result<Outcome, Mishap> {
         let Parking { name, kind, delivery_limit } = Parking::of(&self.queue, topology);
         let mut arguments = TableBuilder::default();
         arguments.text("x-queue-type", kind);
         delivery_limit.inspect(|limit| _ = arguments.int("x-delivery-limit", *limit));
         let route = Route { exchange: String::new(), key: name.clone().into() };
-        self.publish(route, Some(&Shelter { name: &name, arguments })).await?;
+        self.publish(&route, Some(&Shelter { name: &name, arguments })).await?;
         self.series.count(count);
         self.shared.tell(format!("Moved {} to {name}.", self.subject()));
         Ok(Outcome::Moved)
     }
 
-    async fn publish(&self, route: Route, shelter: Option<&Shelter<'_>>) -> Result<()> {
+    /// Without a `shelter`, the copy is a dead letter.
+    async fn publish(&self, route: &Route, shelter: Option<&Shelter<'_>>) -> Result<(), Mishap> {
+        let hopeless = |why| Mishap { setback: Setback::Barred, why, is_hopeless: true };
+        let passing = |setback, why: &str| Err(Mishap { setback, why: why.into(), is_hopeless: false });
+        let properties = self.labelled(shelter.is_none());
         let content = Content {
-            exchange: route.exchange.into(),
-            routing_key: route.key.into(),
-            properties: self.labelled().ok_or_else(|| Error::input("its properties cannot be read"))?.into(),
+            exchange: route.exchange.clone().into(),
+            routing_key: route.key.clone().into(),
+            properties: properties.ok_or_else(|| hopeless("its properties cannot be read".into()))?.into(),
             body: self.content.body.clone(),
         };
-        self.vhost.porter.lock().await.carry(&content, shelter).await
+        match self.vhost.porter.lock().await.carry(&content, shelter).await {
+            Ok(Receipt::Confirmed) => Ok(()),
+            Ok(Receipt::Returned) => passing(Setback::Unroutable, "it reached no queue"),
+            Ok(Receipt::Nacked) => passing(Setback::Nacked, "the queue refused it; is it full?"),
+            Err(error @ Error::TooLarge { .. }) => Err(hopeless(error.to_string())),
+            Err(error) => passing(Setback::of_channel(error.channel_code()), &error.to_string()),
+        }
     }
 
-    fn labelled(&self) -> Option<Vec<u8>> {
+    fn labelled(&self, is_dead_letter: bool) -> Option<Vec<u8>> {
         let old = Properties::parse(&self.content.properties).ok().filter(|old| old.headers().is_whole())?;
         let login = &self.shared.endpoint;
         let user_id = old.get(Property::UserId).filter(|id| login.external || *id != login.user.as_bytes());
@@ -168,7 +213,7 @@ impl Removal {
         for header in old.headers().filter(|header| !Label::replaces(header.name)) {
             headers.field(header.name, header.field);
         }
-        label.headers().for_each(|(name, value)| _ = headers.text(name, value));
+        label.headers(is_dead_letter).iter().for_each(|(name, value)| write(&mut headers, name, value));
         let new = old.with(Property::Headers, headers.as_table().0).without(Property::Expiration);
         if user_id.is_some() { new.without(Property::UserId) } else { new }.encode().ok()
     }

@@ -20,7 +20,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub(crate) struct Shared {
-    /// Its login reads topologies and parks messages. Clients log in for themselves.
+    /// Its login reads topologies and publishes copies. Clients log in for themselves.
     pub(crate) endpoint: Endpoint,
     pub(crate) management: Option<String>,
     pub(crate) dialer: Dialer,

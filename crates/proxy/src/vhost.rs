@@ -1,5 +1,6 @@
 //! Keeps one vhost's topology current.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -43,6 +44,8 @@ pub(crate) struct Vhost {
     pub(crate) name: String,
     pub(crate) survey: watch::Sender<Survey>,
     pub(crate) porter: Mutex<Porter>,
+    /// The dead-letter exchanges that it may not publish to, and has warned of.
+    pub(crate) barred: std::sync::Mutex<BTreeSet<String>>,
     wanted: Notify,
 }
 
@@ -51,8 +54,13 @@ impl Vhost {
         let endpoint = Endpoint { vhost: name.into(), ..shared.endpoint.clone() };
         let surveyor = Surveyor::new(endpoint.clone(), shared.management.clone());
         let porter = Porter::new(endpoint).into();
-        let vhost =
-            Arc::new(Self { name: name.into(), survey: Default::default(), porter, wanted: Notify::new() });
+        let vhost = Arc::new(Self {
+            name: name.into(),
+            survey: Default::default(),
+            porter,
+            barred: Default::default(),
+            wanted: Notify::new(),
+        });
         shared.control.spawn(vhost.clone().keep_current(shared.clone(), surveyor));
         vhost
     }

@@ -15,6 +15,7 @@ use super::cli::{Cli, Running};
 use super::fault::Operation;
 use super::lane::Lane;
 use super::order::{Form, Order};
+use super::site::Route;
 use super::tally::Tally;
 
 const ORDERS: u32 = 200;
@@ -81,21 +82,21 @@ struct Supervised {
     running: Running,
     /// Without the management API the guard dead-letters nothing, and says so.
     was_blind: bool,
-    failed_parkings: usize,
+    failed_moves: usize,
 }
 
 impl Supervised {
     fn start(lane: &Lane<'_>, address: &str) -> Self {
         let words = ["guard", "--listen", address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"]
             .map(String::from);
-        Self { running: lane.cli.spawn(&words), words, was_blind: false, failed_parkings: 0 }
+        Self { running: lane.cli.spawn(&words), words, was_blind: false, failed_moves: 0 }
     }
 
     fn end(&mut self, lane: &mut Lane<'_>) {
         self.running.kill();
         let ran = self.running.wait();
         self.was_blind |= ran.err.contains("cannot read vhost");
-        self.failed_parkings += ran.err.matches("cannot park").count();
+        self.failed_moves += ran.err.matches("cannot move").count();
         lane.note(&self.words, &ran);
     }
 
@@ -143,21 +144,23 @@ fn capture(lane: &mut Lane<'_>, cli: &Cli, queue: &str) -> Vec<Letter> {
 pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     let (run, is_quorum, address) = (lane.run, lane.random.bool(), format!("127.0.0.1:{}", free_port()));
     let (orders, mut queues) = lane.begin_round(ORDERS, is_quorum);
-    // A broker that crashes can lose what it dead-letters at most once, so only quorum queues get a route.
-    if !is_quorum || lane.random.bool() {
-        (queues.has_route, queues.dead) = (false, format!("lazaret.parked.{}", queues.work));
+    match lane.random.u8(..4) {
+        0 => (queues.route, queues.dead) = (Route::Absent, format!("lazaret.parked.{}", queues.work)),
+        1 => {}
+        _ => (queues.route, queues.is_dead_quorum) = (Route::AtMostOnce, false),
     }
+    let is_at_least_once = queues.route == Route::AtLeastOnce;
     let site = run.site();
     site.declare(&queues);
     site.stage(&queues.work, None, &orders);
     let staged = orders.iter().map(|order| (*order, site.form(*order, None, false))).collect();
-    let mut guarded = Guarded { staged, broker_may_repeat: queues.has_route, ..Guarded::default() };
+    let mut guarded = Guarded { staged, broker_may_repeat: is_at_least_once, ..Guarded::default() };
     drop(site);
 
     let (worker, url) = (Arc::<Worker>::default(), lane.cli.broker.replace(&lane.wire.address, &address));
     let (mut guard, mut client) = (Supervised::start(lane, &address), None);
     for turn in 1..=FAULTS {
-        let threat = lane.threaten(Operation::Guard, turn == FAULTS && !queues.has_route);
+        let threat = lane.threaten(Operation::Guard, turn == FAULTS && !is_at_least_once);
         let fault = threat.fault();
         lane.wire.arm(lane.random.usize(1..80));
         guard.keep_running(lane);
@@ -194,10 +197,12 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     // An attempt whose answer is lost counts for nothing. On a classic queue the whole count can be lost:
     // with the guard, or with the ack that was to end the message.
     let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1);
-    let allowed = LIMIT + 1 + breaks * if is_quorum { 1 } else { LIMIT + 1 } + guard.failed_parkings;
+    let allowed = LIMIT + 1 + breaks * if is_quorum { 1 } else { LIMIT + 1 } + guard.failed_moves;
     guarded.most_failures = if guard.was_blind { usize::MAX } else { allowed };
     [&queues.work, &queues.dead].into_iter().for_each(|queue| run.site().delete(queue));
     lane.expect(&guarded.check(), &[])?;
     add_up(&mut run.tally(), &guarded, is_quorum);
+    let on_default_route = if queues.route == Route::AtMostOnce { orders.len() } else { 0 };
+    run.tally().add("guarded messages staged with an at-most-once route", on_default_route);
     Ok(())
 }

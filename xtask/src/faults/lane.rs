@@ -10,7 +10,7 @@ use super::checker::Violation;
 use super::cli::{Cli, Ran};
 use super::fault::{Fault, Operation};
 use super::order::Order;
-use super::site::Queues;
+use super::site::{Queues, Route};
 use super::tally::Store;
 use super::wire::Wire;
 
@@ -81,7 +81,9 @@ impl<'a> Lane<'a> {
         let (first, work) = (self.next_order, format!("from-{}-work", self.next_order));
         self.next_order += count;
         self.journal = vec![format!("Queue {work}, quorum: {is_quorum}, vault: {:?}", self.store())];
-        let queues = Queues { dead: format!("{work}.dlq"), work, is_quorum, has_route: true };
+        let route = if is_quorum { Route::AtLeastOnce } else { Route::AtMostOnce };
+        let queues =
+            Queues { dead: format!("{work}.dlq"), work, is_quorum, is_dead_quorum: is_quorum, route };
         ((first..first + count).map(Order).collect(), queues)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lazaret_amqp::{
     Channel, Closed, Connection, Content, Endpoint, Error as Failure, Event, Request, Table, TableBuilder,
 };
-use lazaret_core::{Error, ErrorKind, Result};
+use lazaret_core::Result;
 use lazaret_topology::{Behaviour, Headers, Topology, Version};
 
 use super::Rabbit;
@@ -67,6 +67,14 @@ pub struct Shelter<'a> {
     pub arguments: TableBuilder,
 }
 
+/// The broker's answer to a publish.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Receipt {
+    Confirmed,
+    Returned,
+    Nacked,
+}
+
 /// Publishes one message at a time, on a connection of its own.
 pub struct Porter {
     endpoint: Endpoint,
@@ -83,20 +91,6 @@ impl Porter {
         Self { endpoint, open: None }
     }
 
-    /// Returns once the broker has routed and confirmed the message. It waits out a resource alarm, since a
-    /// publish that is given up can still arrive. [`ErrorKind::Input`] means that the message can never be sent.
-    pub async fn carry(&mut self, content: &Content, shelter: Option<&Shelter<'_>>) -> Result<()> {
-        match self.try_carry(content, shelter).await {
-            Ok(None) => Ok(()),
-            Ok(Some(refusal)) => Err(Error::refused(refusal)),
-            Err(failure) => {
-                let is_too_large = matches!(failure, Failure::TooLarge { .. });
-                let kind = if is_too_large { ErrorKind::Input } else { ErrorKind::Unavailable };
-                Err(Error { kind, message: failure.to_string(), cure: Vec::new() })
-            }
-        }
-    }
-
     async fn ready(&mut self) -> Result<(Connection, Channel), Failure> {
         // A question shows whether an idle connection still lives, and unlike a publish it can be repeated.
         if let Some((mut connection, channel)) = self.open.take()
@@ -108,11 +102,13 @@ impl Porter {
         confirming(&mut connection).await.map(|channel| (connection, channel))
     }
 
-    async fn try_carry(
+    /// Returns once the broker has answered. It waits out a resource alarm, since a publish that is given up
+    /// can still arrive.
+    pub async fn carry(
         &mut self,
         content: &Content,
         shelter: Option<&Shelter<'_>>,
-    ) -> Result<Option<&'static str>, Failure> {
+    ) -> Result<Receipt, Failure> {
         let (mut connection, mut channel) = self.ready().await?;
         if let Some(Shelter { name, arguments }) = shelter {
             match connection.call(channel, Request::InspectQueue { name }).await {
@@ -126,13 +122,13 @@ impl Porter {
             };
         }
         connection.publish(channel, content)?;
-        let mut refusal = None;
+        let mut receipt = Receipt::Confirmed;
         loop {
             match connection.event().await? {
-                Event::Returned(_) => refusal = Some("it reached no queue"),
+                Event::Returned(_) => receipt = Receipt::Returned,
                 Event::Confirm { accepted, .. } => {
                     self.open = Some((connection, channel));
-                    return Ok(if accepted { refusal } else { Some("the queue refused it; is it full?") });
+                    return Ok(if accepted { receipt } else { Receipt::Nacked });
                 }
                 Event::ChannelClosed(_, closed) => return Err(Failure::ChannelClosed(closed)),
                 _ => {}

@@ -1,18 +1,21 @@
 //! What is known of the queue, and how a message leaves it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use lapin::options::{BasicAckOptions, BasicNackOptions, BasicPublishOptions, QueueDeclareOptions};
+use lapin::protocol::AMQPErrorKind;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{BasicProperties, Channel, Confirmation, Connection};
+use lapin::{BasicProperties, Channel, Confirmation, Connection, ErrorKind};
 use lazaret_topology::Topology;
 use tracing::{info, warn};
 
 use super::management::Trouble;
 use super::{Error, Guard, Message};
 use crate::policy::{
-    Blame, Digest, How, Label, Ledger, Parking, Reason, Route, Terms, Ticket, Timeout, Verdict, WayOut,
+    Blame, Datum, Digest, Fallback, How, Label, Ledger, Parking, Reason, Route, Setback, Terms, Ticket,
+    Timeout, Verdict, WayOut,
 };
 
 /// One for the process, so that guards on one queue, and a guard that runs again, count together.
@@ -68,6 +71,28 @@ fn fits_a_frame(properties: &BasicProperties, frame_max: u32) -> bool {
     encoded.is_ok_and(|encoded| frame_max == 0 || encoded.position + HEADER_FRAMING <= frame_max.into())
 }
 
+fn encode(datum: Datum) -> AMQPValue {
+    match datum {
+        Datum::Text(text) => AMQPValue::LongString(text.into()),
+        Datum::Long(number) => AMQPValue::LongLongInt(number),
+        Datum::Timestamp(seconds) => AMQPValue::Timestamp(seconds),
+        Datum::Array(items) => {
+            AMQPValue::FieldArray(items.into_iter().map(encode).collect::<Vec<_>>().into())
+        }
+        Datum::Table(entries) => {
+            let mut table = FieldTable::default();
+            entries.into_iter().for_each(|(name, value)| _ = table.insert(name.into(), encode(value)));
+            AMQPValue::FieldTable(table)
+        }
+    }
+}
+
+/// The reply code, if the broker closed only the channel.
+fn channel_code(error: &lapin::Error) -> Option<u16> {
+    let ErrorKind::ProtocolError(cause) = error.kind() else { return None };
+    matches!(cause.kind(), AMQPErrorKind::Soft(_)).then(|| cause.get_id())
+}
+
 pub(super) struct Exit<'a> {
     pub(super) guard: &'a Guard,
     pub(super) connection: &'a Connection,
@@ -76,13 +101,21 @@ pub(super) struct Exit<'a> {
     reading: tokio::sync::Mutex<(Instant, bool)>,
     /// Locked for a whole publish: lapin gives the returns of pipelined publishes to the wrong ones.
     publisher: tokio::sync::Mutex<Option<Channel>>,
+    /// That it may not publish to the dead-letter exchange.
+    is_warned: AtomicBool,
 }
 
 impl<'a> Exit<'a> {
     pub(super) async fn open(guard: &'a Guard, connection: &'a Connection) -> Result<Self, Error> {
         let reading = (Instant::now(), false).into();
-        let mut exit =
-            Self { guard, connection, topology: Mutex::default(), reading, publisher: None.into() };
+        let mut exit = Self {
+            guard,
+            connection,
+            topology: Mutex::default(),
+            reading,
+            publisher: None.into(),
+            is_warned: false.into(),
+        };
         match exit.read().await {
             Err(Trouble::Refused(why)) => return Err(Error::Management(why)),
             Err(Trouble::Away(why)) => {
@@ -143,7 +176,7 @@ impl<'a> Exit<'a> {
     pub(super) async fn take_out(&self, mut held: Held, ground: Ground) {
         while let Err(why) = self.try_take_out(&held, &ground).await {
             held.case.iter_mut().for_each(|(_, ticket)| ticket.may_be_copied = true);
-            warn!(queue = ?self.guard.queue, "cannot park a message, so it stays unacknowledged: {why}");
+            warn!(queue = ?self.guard.queue, "cannot move a message, so it stays unacknowledged: {why}");
             if !self.connection.status().connected() {
                 return held.record(Blame::Own);
             }
@@ -159,37 +192,41 @@ impl<'a> Exit<'a> {
         let way = topology.as_ref().and_then(|topology| {
             Some(WayOut::find(topology, topology.queue(queue)?, message.routing_key().as_bytes(), message))
         });
-        let is_brokers_way_safe = is_fresh && matches!(way, Some(WayOut::Broker(_)));
-        // The broker's dead-lettering is atomic, but cannot write an error or a doubt on the message.
-        let has_news = ground.error.is_some() || held.may_be_copied();
-        if is_brokers_way_safe && (ground.is_at_brokers_limit || !has_news) {
+        let is_brokers_way_safe = is_fresh && way.as_ref().is_some_and(WayOut::is_sound);
+        // At least once, the broker's dead-lettering is as safe, but cannot write an error or a doubt on the message.
+        let needs_copy =
+            !matches!(way, Some(WayOut::Broker(_))) || ground.error.is_some() || held.may_be_copied();
+        if is_brokers_way_safe && (ground.is_at_brokers_limit || !needs_copy) {
             held.nack(ground.is_at_brokers_limit).await;
             return Ok(());
         }
-        let properties = self.labelled(held, ground);
-        if let Some(WayOut::Broker(route) | WayOut::Confirmed(route)) = &way {
-            match self.publish(route, None, message, &properties).await {
-                Ok(()) => {
-                    held.ack().await;
-                    return Ok(());
-                }
-                Err(_) if is_brokers_way_safe => {
+        if let Some(way @ (WayOut::Broker(route) | WayOut::Confirmed { route, .. })) = &way {
+            let Err((setback, why)) = self.publish(route, None, held, ground).await else {
+                held.ack().await;
+                return Ok(());
+            };
+            match way.after(setback) {
+                Fallback::Wait => return Err(why),
+                Fallback::Broker if is_brokers_way_safe => {
+                    if setback == Setback::Barred && !self.is_warned.swap(true, Ordering::Relaxed) {
+                        warn!(?queue, "{}", route.barred(&self.connection.status().username(), &why));
+                    }
                     held.nack(false).await;
                     return Ok(());
                 }
-                Err(why) => warn!(?queue, "cannot dead-letter a message: {why}"),
+                Fallback::Broker | Fallback::Park => warn!(?queue, "cannot dead-letter a message: {why}"),
             }
         }
         let mut parking = Parking::of(queue, topology.as_deref());
         parking.name = self.guard.parking_queue.clone().unwrap_or(parking.name);
         let route = Route { exchange: String::new(), key: parking.name.clone().into() };
-        self.publish(&route, Some(&parking), message, &properties).await?;
+        self.publish(&route, Some(&parking), held, ground).await.map_err(|(_, why)| why)?;
         info!(?queue, parked_in = ?parking.name, "parked a message");
         held.ack().await;
         Ok(())
     }
 
-    fn labelled(&self, held: &Held, ground: &Ground) -> BasicProperties {
+    fn labelled(&self, held: &Held, ground: &Ground, is_dead_letter: bool) -> BasicProperties {
         let message = &held.message;
         let (old, user) = (message.properties(), self.connection.status().username());
         let own_id = old.user_id().clone().filter(|id| id.as_str() == user);
@@ -206,7 +243,8 @@ impl<'a> Exit<'a> {
         };
         let mut headers = FieldTable::default();
         let kept = message.headers().filter(|(name, _)| !Label::replaces(name.as_str().as_bytes()));
-        let added = label.headers().map(|(name, value)| (name.into(), AMQPValue::LongString(value.into())));
+        let added =
+            label.headers(is_dead_letter).into_iter().map(|(name, value)| (name.into(), encode(value)));
         for (name, value) in kept.map(|(name, value)| (name.clone(), value.clone())).chain(added) {
             headers.insert(name, value);
         }
@@ -233,11 +271,12 @@ impl<'a> Exit<'a> {
         &self,
         route: &Route,
         parking: Option<&Parking>,
-        message: &Message,
-        properties: &BasicProperties,
-    ) -> Result<(), String> {
-        if !fits_a_frame(properties, self.connection.configuration().frame_max()) {
-            return Err("its headers are larger than the broker takes".into());
+        held: &Held,
+        ground: &Ground,
+    ) -> Result<(), (Setback, String)> {
+        let properties = self.labelled(held, ground, parking.is_none());
+        if !fits_a_frame(&properties, self.connection.configuration().frame_max()) {
+            return Err((Setback::Barred, "its headers are larger than the broker takes".into()));
         }
         let mut publisher = self.publisher.lock().await;
         // Taken out while in use, so that a publish that is dropped halfway leaves no return behind.
@@ -252,17 +291,16 @@ impl<'a> Exit<'a> {
                 ShortString::truncated(String::from_utf8_lossy(&route.key)),
             );
             let options = BasicPublishOptions { mandatory: true, immediate: false };
-            let answer = channel
-                .basic_publish(exchange, key, options, message.body(), properties.clone())
-                .await?
-                .await?;
+            let answer =
+                channel.basic_publish(exchange, key, options, held.message.body(), properties).await?.await?;
             *publisher = Some(channel);
             Ok::<_, lapin::Error>(answer)
         };
-        match attempt.await.map_err(|cause| cause.to_string())? {
-            Confirmation::Ack(None) => Ok(()),
-            Confirmation::Ack(Some(_)) => Err("it reached no queue".into()),
-            _ => Err("the queue refused it; is it full?".into()),
+        match attempt.await {
+            Ok(Confirmation::Ack(None)) => Ok(()),
+            Ok(Confirmation::Ack(Some(_))) => Err((Setback::Unroutable, "it reached no queue".into())),
+            Ok(_) => Err((Setback::Nacked, "the queue refused it; is it full?".into())),
+            Err(cause) => Err((Setback::of_channel(channel_code(&cause)), cause.to_string())),
         }
     }
 

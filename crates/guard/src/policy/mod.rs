@@ -29,7 +29,7 @@ pub use ledger::{Blame, Digest, Ledger, Standing, Ticket};
 pub use terms::{
     DEFAULT_BACKOFF, DEFAULT_LIMIT, DEFAULT_TIMEOUT, How, Policy, TIMEOUT_ARGUMENT, Terms, Timeout, Verdict,
 };
-pub use way_out::{Label, ORIGIN, Parking, Reason, Route, WayOut};
+pub use way_out::{Datum, Fallback, Label, ORIGIN, Parking, Reason, Route, Setback, WayOut};
 
 pub(crate) const DELIVERY_COUNT: &str = "x-delivery-count";
 pub(crate) const ACQUIRED_COUNT: &str = "x-acquired-count";

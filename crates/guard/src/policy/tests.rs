@@ -175,15 +175,22 @@ fn a_message_is_parked_unless_its_dead_letter_is_safe() {
         json!([
             to("sound", "dlq", None), { "name": "dlq" }, { "name": "bare" }, to("astray", "gone", None),
             to("looped", "pause", None), to("pause", "looped", Some(9)), to("selfish", "selfish", None),
+            { "name": "sure", "type": "quorum", "arguments": { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dlq",
+              "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish" } },
             to("tight", "small", None), { "name": "small", "arguments": { "x-max-length": 1, "x-overflow": "reject-publish" } },
         ]),
     );
     let way = |name| WayOut::find(&topology, topology.queue(name).unwrap(), b"key", &NoHeaders);
     let route = |key: &str| Route { exchange: String::new(), key: key.into() };
+    let confirmed = |key, is_sound| WayOut::Confirmed { route: route(key), is_sound, may_refuse: !is_sound };
     assert_eq!(
-        (way("sound"), way("tight")),
-        (WayOut::Broker(route("dlq")), WayOut::Confirmed(route("small")))
+        ["sure", "sound", "tight"].map(way),
+        [WayOut::Broker(route("dlq")), confirmed("dlq", true), confirmed("small", false)]
     );
+    let setbacks = [Setback::Barred, Setback::Unroutable, Setback::Nacked, Setback::Unavailable];
+    let fallbacks = |name| setbacks.map(|setback| way(name).after(setback));
+    assert_eq!(fallbacks("sound"), [Fallback::Broker, Fallback::Park, Fallback::Wait, Fallback::Wait]);
+    assert_eq!(fallbacks("tight"), [Fallback::Park, Fallback::Park, Fallback::Park, Fallback::Wait]);
     assert_eq!(["bare", "astray", "looped", "selfish"].map(way), [const { WayOut::Park }; 4]);
     assert_eq!(Terms::of(&Policy::default(), &topology, topology.queue("dlq").unwrap()), None);
 

@@ -1,13 +1,16 @@
 //! How a message leaves its queue without being lost, and what is written on it.
 
+use std::fmt::Display;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use lazaret_topology::{Headers, OWN_PREFIX, Queue, QueueKind, Role, Topology};
 use xxhash_rust::xxh3::xxh3_64;
 
 const HEADER_PREFIX: &str = "lazaret-guard-";
+const DEATH_PREFIXES: [&str; 2] = ["x-first-death-", "x-last-death-"];
 /// The header that names the queue from which the guard took a message.
 pub const ORIGIN: &str = "lazaret-guard-origin";
+const NOT_FOUND: u16 = 404;
 const LONGEST_NAME: usize = 255;
 /// Headers must fit one frame, together with the message's own.
 const LONGEST_ERROR: usize = 2000;
@@ -21,12 +24,49 @@ pub struct Route {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum WayOut {
-    /// The broker's dead-lettering is sure to end in a queue.
+    /// The broker dead-letters at least once, so even its crash loses nothing.
     Broker(Route),
-    /// A queue on the route refuses messages when it is full, which only a publisher is told.
-    Confirmed(Route),
+    /// The broker dead-letters at most once, so the guard publishes there itself.
+    Confirmed {
+        route: Route,
+        /// Some queue on the route takes messages however many it holds.
+        is_sound: bool,
+        /// Some queue on the route refuses messages when it is full, which only a publisher is told.
+        may_refuse: bool,
+    },
     /// There is no route, it leads nowhere, or it leads back.
     Park,
+}
+
+/// Why a copy was not confirmed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Setback {
+    /// The guard may not publish there, or not this message.
+    Barred,
+    Unroutable,
+    /// A queue is full, or its node is lost.
+    Nacked,
+    Unavailable,
+}
+
+impl Setback {
+    /// For a publish that ended in an error. `code` is the broker's, if it closed only the channel.
+    pub fn of_channel(code: Option<u16>) -> Self {
+        match code {
+            Some(NOT_FOUND) => Self::Unroutable,
+            Some(_) => Self::Barred,
+            None => Self::Unavailable,
+        }
+    }
+}
+
+/// What is done instead of a publish to the dead-letter exchange.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fallback {
+    Broker,
+    Park,
+    /// The copy may have arrived, and the trouble will pass.
+    Wait,
 }
 
 impl WayOut {
@@ -42,11 +82,38 @@ impl WayOut {
         };
         let route =
             Route { exchange, key: settings.dead_letter_key.as_ref().map_or(key, String::as_bytes).into() };
-        if targets().all(|target| target.settings.may_refuse()) && !settings.at_least_once {
-            Self::Confirmed(route)
-        } else {
-            Self::Broker(route)
+        if settings.at_least_once {
+            return Self::Broker(route);
         }
+        let refusals = || targets().map(|target| target.settings.may_refuse());
+        Self::Confirmed { route, is_sound: refusals().any(|may| !may), may_refuse: refusals().any(|may| may) }
+    }
+
+    /// Whether the broker's own dead-lettering ends in a queue, short of a crash.
+    pub fn is_sound(&self) -> bool {
+        matches!(self, Self::Broker(_) | Self::Confirmed { is_sound: true, .. })
+    }
+
+    pub fn after(&self, setback: Setback) -> Fallback {
+        match (self, setback) {
+            (_, Setback::Unavailable) | (Self::Confirmed { may_refuse: false, .. }, Setback::Nacked) => {
+                Fallback::Wait
+            }
+            (Self::Broker(_), Setback::Nacked) => Fallback::Broker,
+            (_, Setback::Barred) if self.is_sound() => Fallback::Broker,
+            _ => Fallback::Park,
+        }
+    }
+}
+
+impl Route {
+    /// The warning for [`Fallback::Broker`].
+    pub fn barred(&self, user: &str, why: &dyn Display) -> String {
+        let exchange = if self.exchange.is_empty() { "amq.default" } else { &self.exchange };
+        format!(
+            "cannot publish dead letters to {exchange}, for which {user} needs the write right on it: {why}. \
+             The broker dead-letters them instead, and unless it does so at least once, its crash can lose them"
+        )
     }
 }
 
@@ -83,6 +150,17 @@ pub enum Reason {
     Quarantined,
 }
 
+/// A header's value, for each client library to encode.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Datum {
+    Text(Vec<u8>),
+    Long(i64),
+    /// In seconds.
+    Timestamp(u64),
+    Array(Vec<Datum>),
+    Table(Vec<(&'static str, Datum)>),
+}
+
 /// What the guard writes on a message that it publishes, for `capture` and `classes` to read.
 #[derive(Debug, Clone, Copy)]
 pub struct Label<'a> {
@@ -103,20 +181,44 @@ pub struct Label<'a> {
 impl Label<'_> {
     /// Whether the copy must go without this header: `CC` would send it to more queues, and the rest is stale.
     pub fn replaces(header: &[u8]) -> bool {
-        let prefixes = [HEADER_PREFIX, "x-first-death-", "x-last-death-"];
         matches!(header, b"CC" | b"BCC" | b"x-death")
             || super::is_count_header(header)
-            || prefixes.iter().any(|prefix| header.starts_with(prefix.as_bytes()))
+            || DEATH_PREFIXES
+                .iter()
+                .chain([&HEADER_PREFIX])
+                .any(|prefix| header.starts_with(prefix.as_bytes()))
     }
 
-    /// All are strings, which every client passes on.
-    pub fn headers(&self) -> impl Iterator<Item = (String, Vec<u8>)> + use<> {
+    /// As the broker writes them at a message's first death.
+    fn death(&self, seconds: u64) -> Vec<(String, Datum)> {
+        let text = |bytes: &[u8]| Datum::Text(bytes.into());
+        let place = [
+            ("reason", text(b"rejected")),
+            ("queue", text(self.queue.as_bytes())),
+            ("exchange", text(self.exchange)),
+        ];
+        let mut entry = vec![
+            ("count", Datum::Long(1)),
+            ("time", Datum::Timestamp(seconds)),
+            ("routing-keys", Datum::Array(vec![text(self.routing_key)])),
+        ];
+        entry.extend(place.clone());
+        entry.extend(self.expiration.map(|expiration| ("original-expiration", text(expiration))));
+        let mut headers = vec![("x-death".into(), Datum::Array(vec![Datum::Table(entry)]))];
+        for prefix in DEATH_PREFIXES {
+            headers.extend(place.clone().map(|(name, value)| (format!("{prefix}{name}"), value)));
+        }
+        headers
+    }
+
+    /// The guard's own are strings, which every client passes on. A dead letter also gets the broker's.
+    pub fn headers(&self, is_dead_letter: bool) -> Vec<(String, Datum)> {
         let reason = match self.reason {
             Reason::Exhausted => "exhausted",
             Reason::Exception => "exception",
             Reason::Quarantined => "quarantined",
         };
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         let error = self.error.map(|error| &error[..error.floor_char_boundary(LONGEST_ERROR)]);
         let values: [(&str, Option<Vec<u8>>); 10] = [
             ("origin", Some(self.queue.into())),
@@ -124,12 +226,15 @@ impl Label<'_> {
             ("error", error.map(Into::into)),
             ("attempts", Some(self.attempts.to_string().into())),
             ("may-repeat", self.may_repeat.then(|| "true".into())),
-            ("time", Some(now.to_string().into())),
+            ("time", Some(now.as_millis().to_string().into())),
             ("exchange", Some(self.exchange.into())),
             ("routing-key", Some(self.routing_key.into())),
             ("user-id", self.user_id.map(Into::into)),
             ("expiration", self.expiration.map(Into::into)),
         ];
-        values.into_iter().filter_map(|(name, value)| Some((format!("{HEADER_PREFIX}{name}"), value?)))
+        let own = values
+            .into_iter()
+            .filter_map(|(name, value)| Some((format!("{HEADER_PREFIX}{name}"), Datum::Text(value?))));
+        own.chain(if is_dead_letter { self.death(now.as_secs()) } else { Vec::new() }).collect()
     }
 }

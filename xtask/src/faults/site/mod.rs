@@ -10,10 +10,20 @@ use super::order::{Form, Order};
 pub(super) struct Queues {
     pub(super) work: String,
     pub(super) dead: String,
-    /// For RabbitMQ, as is the next.
+    /// For RabbitMQ, as are the next.
     pub(super) is_quorum: bool,
-    /// Whether `work` dead-letters into `dead`.
-    pub(super) has_route: bool,
+    pub(super) is_dead_quorum: bool,
+    pub(super) route: Route,
+}
+
+/// How `work` dead-letters into `dead`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    Absent,
+    /// RabbitMQ's default.
+    AtMostOnce,
+    /// For a quorum queue only.
+    AtLeastOnce,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,7 +2,7 @@ use lazaret_amqp::{Content, Request};
 use lazaret_lab::{Node, Vhost, block_on, message, wait_for, wait_until};
 use serde_json::json;
 
-use super::{Form, Order, Queues, Resource, Site};
+use super::{Form, Order, Queues, Resource, Route, Site};
 
 pub(in crate::faults) struct Rabbit {
     vhost: Vhost,
@@ -73,20 +73,23 @@ impl Site for Rabbit {
         true
     }
 
-    fn declare(&self, Queues { work, dead, is_quorum, has_route }: &Queues) {
-        let kind = if *is_quorum { "quorum" } else { "classic" };
-        let unlimited =
-            if *is_quorum && self.has_default_limit { json!({ "x-delivery-limit": -1 }) } else { json!({}) };
-        self.vhost.queue(dead, kind, unlimited);
-        let mut route = json!({});
-        if *has_route {
-            route = json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead });
+    fn declare(&self, Queues { work, dead, is_quorum, is_dead_quorum, route }: &Queues) {
+        let kind = |is_quorum: &bool| if *is_quorum { "quorum" } else { "classic" };
+        let unlimited = if *is_dead_quorum && self.has_default_limit {
+            json!({ "x-delivery-limit": -1 })
+        } else {
+            json!({})
+        };
+        self.vhost.queue(dead, kind(is_dead_quorum), unlimited);
+        let mut arguments = json!({});
+        if *route != Route::Absent {
+            arguments = json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": dead });
         }
-        if *has_route && *is_quorum {
-            route["x-dead-letter-strategy"] = "at-least-once".into();
-            route["x-overflow"] = "reject-publish".into();
+        if *route == Route::AtLeastOnce {
+            arguments["x-dead-letter-strategy"] = "at-least-once".into();
+            arguments["x-overflow"] = "reject-publish".into();
         }
-        self.vhost.queue(work, kind, route);
+        self.vhost.queue(work, kind(is_quorum), arguments);
     }
 
     fn stage(&self, queue: &str, origin: Option<&str>, orders: &[Order]) {

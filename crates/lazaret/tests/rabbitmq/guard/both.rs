@@ -1,8 +1,9 @@
 //! The policy, shown once through the proxy and once through the library.
 
-use lazaret_amqp::{Delivery, Request};
+use lazaret_amqp::{Delivery, Properties, Request};
+use lazaret_core::death;
 use lazaret_lab::{block_on, message, wait_for};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::worker::{Act, Way, fail_poison};
 use super::{named, own_limit, poison, work_queue};
@@ -27,6 +28,7 @@ both_ways!(
     stale_carried_and_identical_messages_are_not_condemned,
     a_dead_letter_queues_consumer_is_left_alone,
     shutdowns_condemn_nothing,
+    a_dead_letter_reads_as_the_brokers_and_is_left_to_it_where_no_publish_is_allowed,
 );
 
 /// Nacks each of the queue's first messages so many times, with no guard. Gives the last delivery of each.
@@ -136,6 +138,34 @@ fn what_cannot_be_dead_lettered_is_parked_where_capture_reads_it(way: Way) {
     assert!(headers(&replayed)["tenant"] == 7 && !headers(&replayed).to_string().contains("lazaret-guard"));
 }
 
+fn a_dead_letter_reads_as_the_brokers_and_is_left_to_it_where_no_publish_is_allowed(way: Way) {
+    let shop = Shop::new();
+    for (queue, is_internal) in [("open", false), ("barred", true)] {
+        let (exchange, dead) = (format!("{queue}.dlx"), format!("{queue}.dlq"));
+        shop.api("PUT", "exchanges", &[&exchange], json!({ "type": "fanout", "internal": is_internal }));
+        shop.queue(&dead, "classic", json!({}));
+        shop.bind(&exchange, "", &dead);
+        shop.queue(queue, "classic", json!({ "x-dead-letter-exchange": exchange }));
+        shop.bind("shop", "both", queue);
+    }
+    shop.publish([message("shop", "both", "{}", json!({ "message_id": "poison", "expiration": "600000" }))]);
+    let guarded = way.guard(&shop, Some(1));
+    let [own, brokers] = ["open", "barred"].map(|queue| {
+        let _worker = guarded.work(queue, fail_poison);
+        let dead = shop.await_one(&format!("{queue}.dlq"));
+        assert!(death::is_sound(
+            Properties::parse(&dead.properties).unwrap().headers().get("x-death").unwrap()
+        ));
+        let mut found: Value = headers(&dead).to_string().replace(queue, "work").parse().unwrap();
+        found["x-death"][0]["time"].take();
+        let (label, rest): (Map<_, _>, Map<_, _>) =
+            found.as_object().unwrap().clone().into_iter().partition(|(name, _)| name.starts_with("lazaret"));
+        assert_eq!(label.is_empty(), queue == "barred", "{label:?}");
+        rest
+    });
+    assert_eq!(own, brokers);
+}
+
 fn stale_carried_and_identical_messages_are_not_condemned(way: Way) {
     let (shop, kinds) = (Shop::new(), ["quorum", "classic"]);
     for kind in kinds {
@@ -239,8 +269,9 @@ fn a_handler_that_outlasts_the_consumer_timeout_ends_in_the_dlq() {
         let guarded = way.guard(&shop, Some(2));
         let workers: Vec<_> = kinds.iter().map(|kind| guarded.work(kind, |_, _, _| Act::Hang)).collect();
         for (kind, worker) in kinds.iter().zip(workers) {
-            shop.await_poison_in(&format!("{kind}.dlq"));
-            // On a busy machine a timeout can pass before the handler has begun.
+            // On a busy machine a timeout can pass before the handler has begun, or before the guard's ack.
+            let dead = wait_for("it is dead", || shop.drain_ids(&format!("{kind}.dlq")).pop());
+            assert_eq!(dead, "poison");
             assert!(worker.seen.times("poison") <= 3, "{way:?} {kind}");
         }
     }

@@ -5,10 +5,10 @@ use lazaret_amqp::passing::Interjection;
 use lazaret_lab::{message, wait_for};
 use serde_json::json;
 
-use super::named;
 use super::proxy::Proxy;
 use super::wire::Wire;
 use super::worker::{Worker, fail_poison};
+use super::{named, work_queue};
 use crate::Shop;
 use crate::support::column;
 
@@ -46,4 +46,19 @@ fn a_copy_made_again_after_a_lost_ack_is_in_doubt_and_identical_orders_are_not()
     }
     assert_eq!(column(&shop.cli.list("--state in_doubt"), "id"), json!(["L4", "L5"]));
     assert_eq!(["L4", "L5"].map(|id| shop.cli.ok(&format!("show {id}"))["twin"].clone()), ["L3", "L4"]);
+}
+
+#[test]
+fn without_the_right_to_publish_it_warns_once_and_lets_the_broker_dead_letter() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "classic", json!({}));
+    shop.publish([(); 2].map(|()| named("work", "poison")));
+    let login = shop.user("management", Some(["^$"; 3]));
+    let proxy = Proxy::start(&shop, &format!("--broker '{login}' --limit 0"), "");
+    let _worker = Worker::through(&proxy.url, "work", fail_poison);
+    shop.await_depth("work.dlq", 2);
+    let log = wait_for("both are told", || {
+        Some(proxy.cli.read("log")).filter(|log| log.matches("Dead-lettered").count() == 2)
+    });
+    assert_eq!(log.matches("to amq.default, for which lab-").count(), 1, "{log}");
 }
