@@ -269,9 +269,8 @@ fn a_handler_that_outlasts_the_consumer_timeout_ends_in_the_dlq() {
         let guarded = way.guard(&shop, Some(2));
         let workers: Vec<_> = kinds.iter().map(|kind| guarded.work(kind, |_, _, _| Act::Hang)).collect();
         for (kind, worker) in kinds.iter().zip(workers) {
-            // On a busy machine a timeout can pass before the handler has begun, or before the guard's ack.
-            let dead = wait_for("it is dead", || shop.drain_ids(&format!("{kind}.dlq")).pop());
-            assert_eq!(dead, "poison");
+            shop.await_timed_out_poison(kind, &format!("{kind}.dlq"));
+            // On a busy machine a timeout can pass before the handler has begun.
             assert!(worker.seen.times("poison") <= 3, "{way:?} {kind}");
         }
     }

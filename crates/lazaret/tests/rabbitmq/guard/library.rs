@@ -112,7 +112,7 @@ fn it_sets_the_consumer_timeout_and_warns_before_it() {
     );
     warned.await_times("poison", 1);
     if version() >= (4, 3) {
-        shop.await_poison_in("lazaret.parked.work");
+        shop.await_timed_out_poison("work", "lazaret.parked.work");
     }
 }
 

@@ -11,6 +11,8 @@ mod transparency;
 mod wire;
 mod worker;
 
+use std::time::{Duration, Instant};
+
 use lazaret_amqp::Content;
 use lazaret_lab::{Vhost, message};
 use serde_json::{Value, json};
@@ -65,6 +67,22 @@ impl Shop {
             connection.close().await;
             answer.is_ok()
         })
+    }
+
+    /// A timeout can also pass before the guard's ack, and then there are two copies.
+    #[track_caller]
+    fn await_timed_out_poison(&self, work: &str, dead: &str) {
+        let mut stirred = Instant::now();
+        lazaret_lab::wait_until("its timeouts have ended it", || {
+            // 4.3 can fail to set its timer for the next timeout until the queue has something else to do.
+            if stirred.elapsed() > Duration::from_secs(3) {
+                let definition = json!({ "max-length": fastrand::u32(1000..1 << 30) });
+                self.policy("policies", work, &format!("^{work}$"), definition);
+                stirred = Instant::now();
+            }
+            self.has_queue(dead) && self.depth(dead) > 0
+        });
+        assert_eq!(self.drain_ids(dead)[0], "poison", "{dead}");
     }
 
     #[track_caller]
