@@ -10,11 +10,12 @@ use lazaret_amqp::{Connection, Event, Request};
 use lazaret_lab::free_port;
 use lazaret_lab::trouble::Client;
 
-use super::checker::{Attempt, Guarded, Violation};
-use super::cli::Running;
+use super::checker::{Attempt, Guarded, Letter, Violation};
+use super::cli::{Cli, Running};
 use super::fault::Operation;
 use super::lane::Lane;
 use super::order::{Form, Order};
+use super::site::Route;
 use super::tally::Tally;
 
 const ORDERS: u32 = 200;
@@ -81,21 +82,21 @@ struct Supervised {
     running: Running,
     /// Without the management API the guard dead-letters nothing, and says so.
     was_blind: bool,
-    failed_parkings: usize,
+    failed_moves: usize,
 }
 
 impl Supervised {
     fn start(lane: &Lane<'_>, address: &str) -> Self {
         let words = ["guard", "--listen", address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"]
             .map(String::from);
-        Self { running: lane.cli.spawn(&words), words, was_blind: false, failed_parkings: 0 }
+        Self { running: lane.cli.spawn(&words), words, was_blind: false, failed_moves: 0 }
     }
 
     fn end(&mut self, lane: &mut Lane<'_>) {
         self.running.kill();
         let ran = self.running.wait();
         self.was_blind |= ran.err.contains("cannot read vhost");
-        self.failed_parkings += ran.err.matches("cannot park").count();
+        self.failed_moves += ran.err.matches("cannot move").count();
         lane.note(&self.words, &ran);
     }
 
@@ -112,12 +113,17 @@ fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool) {
     for attempt in guarded.attempts.iter().filter(|attempt| attempt.has_failed) {
         *failures.entry(attempt.form.order()).or_default() += 1;
     }
-    let removed: BTreeSet<_> = guarded.removed.iter().map(Form::order).collect();
+    let removed: BTreeSet<_> = guarded.removed.iter().map(|letter| letter.delivered.order()).collect();
+    let marked = guarded.removed.iter().filter(|letter| letter.is_second_delivery()).count();
     let over_limit = failures.values().filter(|count| **count > LIMIT + 1).count();
     tally.add("guarded messages staged", guarded.staged.len());
     tally.add("guarded messages that failed", failures.len());
     tally.add("guarded messages that failed more than limit + 1 times", over_limit);
-    tally.add("guarded messages dead-lettered or parked again", guarded.removed.len() - removed.len());
+    tally.add("guarded messages taken out again, and marked", marked);
+    tally.add(
+        "guarded messages that an at-least-once route repeated",
+        guarded.removed.len() - removed.len() - marked,
+    );
     let figure = match (guarded.most_failures, is_quorum) {
         (usize::MAX, _) => "most failures of one guarded message while the API was away",
         (_, true) => "most failures of one guarded message on a quorum queue",
@@ -126,24 +132,35 @@ fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool) {
     tally.raise(figure, failures.into_values().max().unwrap_or(0));
 }
 
+/// Gives all that has been captured from `queue` so far. A capture that fails is made up for by the next.
+fn capture(lane: &mut Lane<'_>, cli: &Cli, queue: &str) -> Vec<Letter> {
+    let (words, site) = (["capture", queue].map(String::from), lane.run.site());
+    let ran = cli.spawn(&words).wait();
+    drop(site);
+    lane.note(&words, &ran);
+    cli.letters(queue)
+}
+
 pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     let (run, is_quorum, address) = (lane.run, lane.random.bool(), format!("127.0.0.1:{}", free_port()));
     let (orders, mut queues) = lane.begin_round(ORDERS, is_quorum);
-    // A broker that crashes can lose what it dead-letters at most once, so only quorum queues get a route.
-    if !is_quorum || lane.random.bool() {
-        (queues.has_route, queues.dead) = (false, format!("lazaret.parked.{}", queues.work));
+    match lane.random.u8(..4) {
+        0 => (queues.route, queues.dead) = (Route::Absent, format!("lazaret.parked.{}", queues.work)),
+        1 => {}
+        _ => (queues.route, queues.is_dead_quorum) = (Route::AtMostOnce, false),
     }
+    let is_at_least_once = queues.route == Route::AtLeastOnce;
     let site = run.site();
     site.declare(&queues);
     site.stage(&queues.work, None, &orders);
     let staged = orders.iter().map(|order| (*order, site.form(*order, None, false))).collect();
-    let mut guarded = Guarded { staged, ..Guarded::default() };
+    let mut guarded = Guarded { staged, broker_may_repeat: is_at_least_once, ..Guarded::default() };
     drop(site);
 
     let (worker, url) = (Arc::<Worker>::default(), lane.cli.broker.replace(&lane.wire.address, &address));
     let (mut guard, mut client) = (Supervised::start(lane, &address), None);
     for turn in 1..=FAULTS {
-        let threat = lane.threaten(Operation::Guard, turn == FAULTS && !queues.has_route);
+        let threat = lane.threaten(Operation::Guard, turn == FAULTS && !is_at_least_once);
         let fault = threat.fault();
         lane.wire.arm(lane.random.usize(1..80));
         guard.keep_running(lane);
@@ -160,24 +177,32 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
         });
     }
 
+    let folder = super::folder_on_disk()?;
+    let capturer = lane.cli.on_file(&folder.path().join("vault.db"));
+    capturer.ask(&["mark", "faults"]);
     for _ in 0..MOST_LOOKS {
         guard.keep_running(lane);
-        guarded.removed.extend(run.site().read(&queues.dead));
-        guarded.attempts = worker.attempts.lock().unwrap().clone();
+        std::thread::sleep(LOOK_EVERY);
+        let before = std::mem::replace(&mut guarded.attempts, worker.attempts.lock().unwrap().clone());
+        if before.len() < guarded.attempts.len() {
+            continue;
+        }
+        guarded.removed = capture(lane, &capturer, &queues.dead);
         if !guarded.check().iter().any(|found| matches!(found, Violation::Lost(_))) {
             break;
         }
-        std::thread::sleep(LOOK_EVERY);
     }
     drop(client);
     guard.end(lane);
     // An attempt whose answer is lost counts for nothing. On a classic queue the whole count can be lost:
     // with the guard, or with the ack that was to end the message.
     let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1);
-    let allowed = LIMIT + 1 + breaks * if is_quorum { 1 } else { LIMIT + 1 } + guard.failed_parkings;
+    let allowed = LIMIT + 1 + breaks * if is_quorum { 1 } else { LIMIT + 1 } + guard.failed_moves;
     guarded.most_failures = if guard.was_blind { usize::MAX } else { allowed };
     [&queues.work, &queues.dead].into_iter().for_each(|queue| run.site().delete(queue));
     lane.expect(&guarded.check(), &[])?;
     add_up(&mut run.tally(), &guarded, is_quorum);
+    let on_default_route = if queues.route == Route::AtMostOnce { orders.len() } else { 0 };
+    run.tally().add("guarded messages staged with an at-most-once route", on_default_route);
     Ok(())
 }
