@@ -74,7 +74,7 @@ impl Vault {
         let removed = self.execute(
             "DELETE FROM alerts WHERE resolved_at < greatest(?1,
                coalesce((SELECT resolved_at FROM alerts WHERE resolved_at IS NOT NULL ORDER BY resolved_at DESC LIMIT 1 OFFSET ?2), 0))",
-            [now - KEPT_FOR, MOST_RESOLVED],
+            [now - KEPT_FOR, MOST_RESOLVED - 1],
         )?;
         if removed > 0 {
             self.execute("DELETE FROM deliveries WHERE alert NOT IN (SELECT id FROM alerts)", ())?;
