@@ -41,8 +41,16 @@ impl ClassCount {
     }
 }
 
+/// A class as it is stored.
+struct Written {
+    id: String,
+    members: Vec<i64>,
+    reason: String,
+    description: String,
+}
+
 /// A class whose letters mostly had one id before keeps it, so that growing never renames a class.
-fn keep_ids(classes: &mut [Class], before: &HashMap<i64, (String, u64)>) {
+fn keep_ids(classes: &mut [Written], before: &HashMap<i64, (String, u64)>) {
     let mut heirs: BTreeMap<&str, (u64, usize)> = BTreeMap::new();
     for (index, class) in classes.iter().enumerate() {
         let mut shares: BTreeMap<&str, u64> = BTreeMap::new();
@@ -89,13 +97,17 @@ struct Formed {
 
 impl Origin {
     fn form(self, formed: &mut Formed) -> Result<()> {
-        let mut classes = self.former.finish();
+        let written = self.former.finish_as(|Class { id, members, description }| {
+            let mut text = serde_json::to_string(&description)?;
+            text.shrink_to_fit();
+            Ok(Written { id, members, reason: description.cause.reason, description: text })
+        });
+        let mut classes = written.into_iter().collect::<Result<Vec<_>>>()?;
         keep_ids(&mut classes, &self.before);
-        for Class { id, members, description } in classes {
+        for Written { id, members, reason, description } in classes {
             let is_new = |member: &i64| self.before.get(member).is_none_or(|(old, _)| *old != id);
             formed.moves.extend(members.into_iter().filter(is_new).map(|member| (member, id.clone())));
-            let text = serde_json::to_string(&description)?;
-            formed.classes.insert(id, (description.cause.reason, text));
+            formed.classes.insert(id, (reason, description));
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Forms the classes of one origin from its fingerprints and their counts.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
@@ -73,7 +74,9 @@ fn less(whole: &Census, part: &Census) -> Census {
 impl Former {
     pub fn add(&mut self, key: i64, fingerprint: Fingerprint, letters: u64) {
         let shape = self.paths.read(&fingerprint.fields, fingerprint.version);
-        self.cohorts.entry(fingerprint.cause).or_default().push(Member { key, letters, shape });
+        // A cause that explains itself has one member, and there may be very many such causes.
+        let members = self.cohorts.entry(fingerprint.cause).or_insert_with(|| Vec::with_capacity(1));
+        members.push(Member { key, letters, shape });
     }
 
     /// Joins cohorts whose exception messages differ in one word that takes many values.
@@ -104,11 +107,19 @@ impl Former {
             if let Some((_, template)) = counted.max().filter(|(count, _)| *count >= VARIANTS_OF_A_VALUE) {
                 cause.exception_message = Some(template);
             }
-            self.cohorts.entry(cause).or_default().extend(members);
+            match self.cohorts.entry(cause) {
+                Entry::Occupied(mut joined) => joined.get_mut().extend(members),
+                Entry::Vacant(own) => _ = own.insert(members),
+            }
         }
     }
 
-    pub fn finish(mut self) -> Vec<Class> {
+    pub fn finish(self) -> Vec<Class> {
+        self.finish_as(|class| class)
+    }
+
+    /// Turns each class into what the caller keeps of it, so that they need not all be in memory.
+    pub fn finish_as<T>(mut self, keep: impl FnMut(Class) -> T) -> Vec<T> {
         self.generalise_messages();
         let mut populations: BTreeMap<_, Population<'_>> = BTreeMap::new();
         for (cause, members) in &self.cohorts {
@@ -144,7 +155,7 @@ impl Former {
             Class { id: format!("{:012x}", hash as u64 >> 16), members: group.keys, description }
         };
         // The unmarked group of each cohort comes last, and has first call on the plain id.
-        divided.into_iter().rev().map(class).collect()
+        divided.into_iter().rev().map(class).map(keep).collect()
     }
 
     fn divide(&self, cause: &Cause, members: &[Member], population: &Population<'_>) -> Vec<Group> {
