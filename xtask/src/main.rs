@@ -108,8 +108,10 @@ fn suites_without_a_broker() -> Result<BTreeSet<String>> {
 }
 
 fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
-    succeed(&mut cargo(&["test", "--workspace", "--no-run"]))?;
-    lazaret_lab::clients::prepare()?;
+    // Installing mostly waits for downloads, so it goes on beside the build.
+    let installing = std::thread::spawn(lazaret_lab::clients::prepare);
+    let built = succeed(&mut cargo(&["test", "--workspace", "--no-run"]));
+    built.and(installing.join().unwrap())?;
     let tests = |which: &[&str], threads: &str| {
         let mut tests = cargo(&["test", "--workspace", "--no-fail-fast"]);
         tests.args(which).arg("--").args(filter).args(["--test-threads", threads]);

@@ -29,7 +29,7 @@ pub(super) enum Part {
 /// In the dev profile and the checkout's target folder, so that the libraries are not built again.
 fn cargo_install(packages: &Packages, folder: &Path) -> Command {
     let mut install = cargo(&["install", "--locked", "--debug", "--root", "."]);
-    install.args(["--config", "profile.dev.debug=false", "--config", "profile.dev.package.'*'.opt-level=1"]);
+    install.arg("--config").arg(crate::root().join(".cargo/config.toml"));
     install.current_dir(folder).env("CARGO_TARGET_DIR", &packages.target);
     install
 }
