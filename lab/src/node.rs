@@ -43,7 +43,7 @@ impl Series {
     }
 
     /// Gives Erlang's `bin` and RabbitMQ's `sbin`.
-    fn install(self) -> Result<[PathBuf; 2]> {
+    pub fn install(self) -> Result<[PathBuf; 2]> {
         let name = format!("rabbitmq-{}", self.name());
         if self != Self::V4_3 {
             let prefix = install::conda(&name, &[&format!("rabbitmq-server {}.*", self.name())])?;

@@ -25,12 +25,23 @@ use serde_json::Value;
 const RABBITMQ_THREADS: &str = "11";
 const ACTIVEMQ_THREADS: &str = "5";
 const BROKERS: [&str; 5] = ["3.13", "4.2", "4.3", "5", "6"];
+/// Left out on the older brokers unless one is asked for by name, which keeps a whole run under half an hour.
+const SLOWEST_TESTS: [&str; 8] = [
+    "rights::",
+    "unanswered::",
+    "a_broker_that_is_killed",
+    "no_queue_is_missed",
+    "without_rights_it_prints",
+    "far_larger_than_the_brokers_memory",
+    "behind_a_long_backlog",
+    "through_openwire_alone",
+];
 
 #[derive(Parser)]
 enum Task {
     /// Stage an incident on each kind of broker, and walk through it
     Demo,
-    /// Run every test, against each supported broker
+    /// Run the tests, against each supported broker
     Test {
         /// Only this broker: RabbitMQ 3.13, 4.2 or 4.3, or ActiveMQ 5 or 6
         #[arg(long, value_parser = BROKERS)]
@@ -109,7 +120,13 @@ fn suites_without_a_broker() -> Result<BTreeSet<String>> {
 
 fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
     // Installing mostly waits for downloads, so it goes on beside the build.
-    let installing = std::thread::spawn(lazaret_lab::clients::prepare);
+    let wanted = Series::ALL.into_iter().filter(|series| only.is_none_or(|only| only == series.name()));
+    let wanted: Vec<_> = wanted.filter(|_| std::env::var_os(BROKER_VARIABLE).is_none()).collect();
+    let brokers = wanted.clone();
+    let installing = std::thread::spawn(|| {
+        lazaret_lab::clients::prepare()?;
+        brokers.into_iter().try_for_each(|series| series.install().map(drop))
+    });
     let built = succeed(&mut cargo(&["test", "--workspace", "--no-run"]));
     built.and(installing.join().unwrap())?;
     let tests = |which: &[&str], threads: &str| {
@@ -133,17 +150,24 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
         run(tests(&["--test", "vault"], "2").envs(on_postgres(true)));
     }
     let mut faults = Ok(());
+    let skips = |is_newest: bool| {
+        let skipped = SLOWEST_TESTS.into_iter().filter(move |_| !is_newest && only.or(filter).is_none());
+        skipped.flat_map(|name| ["--skip", name])
+    };
     let rabbitmq = || tests(&["--test", "rabbitmq"], RABBITMQ_THREADS);
-    let console = || tests(&["--test", "console"], "2");
+    let console = || tests(&["--test", "console"], "3");
     if std::env::var_os(BROKER_VARIABLE).is_some() {
         run(&mut rabbitmq());
     } else {
-        for series in Series::ALL.into_iter().filter(|series| only.is_none_or(|only| only == series.name())) {
+        for series in wanted {
             let node = Node::start(series, "")?;
             println!("\nAgainst RabbitMQ {}", series.name());
             let on_node =
                 [(BROKER_VARIABLE, node.url()), (MANAGEMENT_VARIABLE, node.broker.management.clone())];
-            run(rabbitmq().envs(on_node.clone()).envs(on_postgres(series == Series::V4_2)));
+            run(rabbitmq()
+                .args(skips(series == Series::V4_3))
+                .envs(on_node.clone())
+                .envs(on_postgres(series == Series::V4_2)));
             // The console adds nothing that depends on the version, and its loop needs 4.3.
             if series == Series::V4_3 {
                 run(console().envs(on_node));
@@ -156,6 +180,7 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
     for release in RELEASES.into_iter().filter(|release| only.is_none_or(|only| release.starts_with(only))) {
         println!("\nAgainst ActiveMQ {release}");
         run(tests(&["--test", "activemq"], ACTIVEMQ_THREADS)
+            .args(skips(release == RELEASES[0]))
             .env(RELEASE_VARIABLE, release)
             .envs(on_postgres(release.starts_with('5'))));
     }

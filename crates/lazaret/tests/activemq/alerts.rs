@@ -33,8 +33,10 @@ fn an_endless_rollback_stalls_and_dead_letters_pin_the_store() {
     assert_eq!((broker.depth("orders"), broker.attribute("orders", "DispatchCount")), (20, Some(20)));
     // The broker counts what it shows to a browser as dispatched, and a quarantine browses.
     wait_until("the queue has been browsed often", || {
-        cli.run("capture orders --selector \"tenant = 'acme'\" --yes").exits(1).says("20 messages in flight");
-        broker.attribute("orders", "DispatchCount") > Some(300)
+        let ran = cli.run("capture orders --selector \"tenant = 'acme'\" --yes").exits(1);
+        // A browse passes over the poison while a transaction that will roll back has acknowledged it.
+        let counted_all = ran.says("messages in flight").err.contains("20 messages in flight");
+        counted_all && broker.attribute("orders", "DispatchCount") > Some(300)
     });
     let stalled = watching.awaits("firing", "stalled", "orders");
     assert_has(&stalled, "20 messages in flight");
