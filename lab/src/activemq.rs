@@ -70,7 +70,9 @@ impl ActiveMq {
             libraries.display(),
             policy_file.display()
         );
-        let options = options.iter().map(|option| (*option).into()).chain([agent]).collect();
+        // The agent's server would otherwise hold each answer back for a delayed TCP ack.
+        let own = [agent, "-Dsun.net.httpserver.nodelay=true".into()];
+        let options = options.iter().map(|option| (*option).into()).chain(own).collect();
         let jolokia = format!("http://127.0.0.1:{web}/api/jolokia");
         let mut broker = Self {
             server: None,

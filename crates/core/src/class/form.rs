@@ -43,23 +43,19 @@ pub struct Former {
 
 /// The letters of one origin and message type.
 #[derive(Default)]
-struct Population<'a> {
+struct Population {
     all: Census,
     unread: Census,
-    versions: BTreeMap<&'a str, u64>,
+    versions: BTreeMap<String, u64>,
     /// Those of classes that no oddity marks.
     unmarked: Census,
 }
 
-fn count_versions<'a>(
-    members: &'a [Member],
-    into: &mut BTreeMap<&'a str, u64>,
-    combine: fn(u64, u64) -> u64,
-) {
+fn count_versions(members: &[Member], into: &mut BTreeMap<String, u64>, combine: fn(u64, u64) -> u64) {
     for (version, member) in
         members.iter().filter_map(|member| Some((member.shape.version.as_deref()?, member)))
     {
-        let count = into.entry(version).or_default();
+        let count = into.entry(version.into()).or_default();
         *count = combine(*count, member.letters);
     }
     into.retain(|_, count| *count > 0);
@@ -119,46 +115,51 @@ impl Former {
     }
 
     /// Turns each class into what the caller keeps of it, so that they need not all be in memory.
-    pub fn finish_as<T>(mut self, keep: impl FnMut(Class) -> T) -> Vec<T> {
+    pub fn finish_as<T>(mut self, mut keep: impl FnMut(Class) -> T) -> Vec<T> {
         self.generalise_messages();
-        let mut populations: BTreeMap<_, Population<'_>> = BTreeMap::new();
+        let mut populations: BTreeMap<_, Population> = BTreeMap::new();
         for (cause, members) in &self.cohorts {
-            let (population, own) = (populations.entry(&cause.message_type).or_default(), census(members));
+            let (population, own) =
+                (populations.entry(cause.message_type.clone()).or_default(), census(members));
             population.all.merge(&own, u64::saturating_add);
             if is_unread(&cause.reason) {
                 population.unread.merge(&own, u64::saturating_add);
             }
             count_versions(members, &mut population.versions, u64::saturating_add);
         }
-        let mut divided = Vec::new();
-        for (cause, members) in &self.cohorts {
-            let population = populations.entry(&cause.message_type).or_default();
-            let groups = self.divide(cause, members, population);
+        let mut divided = Vec::with_capacity(self.cohorts.len());
+        for (cause, members) in std::mem::take(&mut self.cohorts) {
+            let population = populations.entry(cause.message_type.clone()).or_default();
+            let groups = self.divide(&cause, &members, population);
+            for group in groups.iter().filter(|group| group.mark.is_none()) {
+                population.unmarked.merge(&group.census, u64::saturating_add);
+            }
+            divided.push((cause, groups));
+        }
+        let (mut taken, mut kept) = (BTreeSet::new(), Vec::with_capacity(divided.len()));
+        for (cause, groups) in divided.into_iter().rev() {
             let has_marks = groups.iter().any(|group| group.mark.is_some());
-            for group in groups {
-                if group.mark.is_none() {
-                    population.unmarked.merge(&group.census, u64::saturating_add);
+            // The unmarked group comes last, and has first call on the plain id.
+            for group in groups.into_iter().rev() {
+                let description = self.describe(&cause, &group, &populations[&cause.message_type], has_marks);
+                let core = if cause.body.is_some() { self.core_fields(&group.census) } else { String::new() };
+                // Classes that differ only below the top level have the same core, and need more to tell them apart.
+                let mark = description.claims.first().map(|claim| &claim.statement);
+                let mut hash = stable_hash(&(&cause, &core));
+                while !taken.insert(hash) {
+                    hash = stable_hash(&(hash.to_string(), mark));
                 }
-                divided.push((cause, group, has_marks));
+                kept.push(keep(Class {
+                    id: format!("{:012x}", hash as u64 >> 16),
+                    members: group.keys,
+                    description,
+                }));
             }
         }
-        let mut taken = BTreeSet::new();
-        let class = |(cause, group, has_marks): (&Cause, Group, bool)| {
-            let description = self.describe(cause, &group, &populations[&cause.message_type], has_marks);
-            let core = if cause.body.is_some() { self.core_fields(&group.census) } else { String::new() };
-            // Classes that differ only below the top level have the same core, and need more to tell them apart.
-            let mark = description.claims.first().map(|claim| &claim.statement);
-            let mut hash = stable_hash(&(cause, &core));
-            while !taken.insert(hash) {
-                hash = stable_hash(&(hash.to_string(), mark));
-            }
-            Class { id: format!("{:012x}", hash as u64 >> 16), members: group.keys, description }
-        };
-        // The unmarked group of each cohort comes last, and has first call on the plain id.
-        divided.into_iter().rev().map(class).map(keep).collect()
+        kept
     }
 
-    fn divide(&self, cause: &Cause, members: &[Member], population: &Population<'_>) -> Vec<Group> {
+    fn divide(&self, cause: &Cause, members: &[Member], population: &Population) -> Vec<Group> {
         let all: Vec<_> = members.iter().collect();
         if cause.body.is_none() || members.len() == 1 {
             return vec![Group::of(&all, None)];
@@ -189,7 +190,7 @@ impl Former {
         &self,
         cause: &Cause,
         group: &Group,
-        population: &Population<'_>,
+        population: &Population,
         has_marks: bool,
     ) -> Description {
         let own = &group.census;

@@ -45,7 +45,7 @@ pub(super) struct Elsewhere<'a> {
     pub(super) all: &'a Census,
     /// Those that nobody read, and that are therefore ordinary traffic.
     pub(super) unread: &'a Census,
-    pub(super) versions: &'a BTreeMap<&'a str, u64>,
+    pub(super) versions: &'a BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -295,12 +295,12 @@ impl Splitter<'_> {
                 .shape
                 .version
                 .iter()
-                .for_each(|version| *known.entry(version).or_default() += member.letters)
+                .for_each(|version| *known.entry(version.clone()).or_default() += member.letters)
         });
         let (here, there) = (self.letters(&self.rest) as f64, known.values().sum::<u64>() as f64);
         // More than a few values is a revision counter, not a schema.
         for (version, letters) in versions.iter().filter(|_| versions.len() <= 3) {
-            if !known.contains_key(version) && there * *letters as f64 / here >= EXPECTED_ELSEWHERE {
+            if !known.contains_key(*version) && there * *letters as f64 / here >= EXPECTED_ELSEWHERE {
                 let set = Set::of(self.members, |shape| shape.version.as_deref() == Some(version));
                 self.peel(&set, Mark::Version((*version).into()));
             }

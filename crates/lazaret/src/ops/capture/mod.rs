@@ -215,11 +215,13 @@ impl Capture {
             (state != JobState::Done || self.report.out_of_reach.is_some(), error);
         let cause = self.report.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
         let outcome = format!("{} captured, {state}{cause}", thousands(self.report.captured));
-        let (lease, report) = (self.lease, json!(self.report));
-        let ended = self.context.with_vault(move |vault| {
-            vault.end_job(&lease, state, &report, &outcome).and_then(|()| vault.form_classes())
+        drop(self.classifier);
+        // Very many classes take much memory to form, and only this thread can reuse what the batches have freed.
+        let ended = tokio::task::block_in_place(|| {
+            let (vault, lease) = (self.context.vault(), self.lease);
+            vault.end_job(&lease, state, &json!(self.report), &outcome).and_then(|()| vault.form_classes())
         });
-        self.report.error = self.report.error.or(ended.await.err());
+        self.report.error = self.report.error.or(ended.err().map(Into::into));
         self.report
     }
 

@@ -5,6 +5,7 @@ use std::io::{self, BufRead};
 
 use lazaret_core::json::{self, NotJson};
 use lazaret_core::text::{byte_size, thousands};
+use memchr::memchr3;
 use serde_json::Value;
 
 /// Holds the base64 of the largest message.
@@ -36,6 +37,21 @@ struct Scan {
 }
 
 impl Scan {
+    /// Where in `bytes` the object ends, if it does.
+    fn end_in(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut at = 0;
+        loop {
+            if self.in_string && !self.in_escape {
+                let plain = memchr3(b'"', b'\\', b'\n', &bytes[at..]).unwrap_or(bytes.len() - at);
+                (at, self.length) = (at + plain, self.length + plain);
+            }
+            if self.ends_with(*bytes.get(at)?) {
+                return Some(at);
+            }
+            at += 1;
+        }
+    }
+
     /// Whether the object ends with `byte`. So does one that has been cut short, when the next begins.
     fn ends_with(&mut self, byte: u8) -> bool {
         self.length += 1;
@@ -116,7 +132,7 @@ impl<R: BufRead> Objects<R> {
         let (mut scan, mut text, mut is_over) = (Scan::default(), Vec::new(), false);
         while !is_over {
             let buffer = self.input.fill_buf().map_err(unreadable)?;
-            let last = buffer.iter().position(|byte| scan.ends_with(*byte));
+            let last = scan.end_in(buffer);
             if let Some(excess) = scan.excess() {
                 return Err(format!("{excess}; {WHAT_IT_TAKES}"));
             }
