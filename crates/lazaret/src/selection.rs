@@ -253,8 +253,9 @@ impl Cursor {
         let Some(condition) = &self.condition else {
             return Ok(letters.iter().map(|letter| letter.id).collect());
         };
+        let (masker, is_seen) = (masker.unwrap_or(&unmasked), |field: &str| condition.may_see(field));
         let described =
-            |letter: &Letter| (letter.id, document::describe(letter, decoder, masker.unwrap_or(&unmasked)));
+            |letter: &Letter| (letter.id, document::describe_some(letter, decoder, masker, &is_seen));
         let mut passed = Vec::new();
         condition.run_each(letters.iter().map(described), |id, _, answer| match answer {
             Ok(verdict) => passed.extend((verdict == true).then_some(id)),

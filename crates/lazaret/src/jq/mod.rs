@@ -3,8 +3,10 @@
 //! jaq has no step budget, and an expression can overflow its stack or take all memory. Only a separate
 //! process can be stopped in all those cases without harm to the command that runs it.
 
+mod reach;
 pub(crate) mod worker;
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -34,6 +36,8 @@ pub(crate) struct Jq {
     /// A thread writes them, so that a worker which has stopped reading cannot hold us up.
     questions: Sender<Vec<u8>>,
     answers: Receiver<String>,
+    /// The only fields of an input that the expression can see, where that is known.
+    fields: Option<BTreeSet<String>>,
 }
 
 fn failed(cause: impl std::fmt::Display) -> Error {
@@ -60,9 +64,15 @@ impl Jq {
         let (questions, unwritten) = channel::<Vec<u8>>();
         std::thread::spawn(move || unwritten.iter().try_for_each(|lines| input.write_all(&lines)));
         let _ = questions.send(format!("{}\n", serde_json::json!([program, mode])).into());
-        let jq = Self { worker, questions, answers };
-        jq.answer()?.map_err(|cause| Error::input(format!("the jq expression is not valid: {cause}")))?;
+        let mut jq = Self { worker, questions, answers, fields: None };
+        let fields =
+            jq.answer()?.map_err(|cause| Error::input(format!("the jq expression is not valid: {cause}")))?;
+        jq.fields = serde_json::from_value(fields).map_err(failed)?;
         Ok(jq)
+    }
+
+    pub(crate) fn may_see(&self, field: &str) -> bool {
+        self.fields.as_ref().is_none_or(|fields| fields.contains(field))
     }
 
     /// Gives `take` each item with its input and its answer. The worker has one batch while the next is made.

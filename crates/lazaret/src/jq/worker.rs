@@ -10,6 +10,7 @@ use lazaret_core::body::MAX_DECODED;
 use lazaret_core::text::shorten;
 use rustix::process::{Resource, Rlimit, getppid, setrlimit};
 
+use super::reach::fields_seen_by;
 use super::{BATCH_BYTES, Mode};
 
 pub(crate) const COMMAND: &str = "jq-worker";
@@ -92,7 +93,10 @@ pub(crate) fn serve() -> io::Result<()> {
     input.read_until(b'\n', &mut line)?;
     let (program, mode): (String, Mode) = serde_json::from_slice(&line)?;
     let filter = compile(&program);
-    let mut reply = filter.as_ref().map(|_| "null".into()).map_err(Clone::clone);
+    let mut reply = filter
+        .as_ref()
+        .map(|_| serde_json::json!(fields_seen_by(&program)).to_string())
+        .map_err(Clone::clone);
     loop {
         match reply {
             Ok(result) => writeln!(output, "{result}")?,

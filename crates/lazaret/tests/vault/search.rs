@@ -52,6 +52,12 @@ fn selections_combine() {
     }));
     assert_eq!(cli.ids("--since '2027-01-02 01:00' --until 2027-01-02T04:00:00Z --reason expired --origin orders --queue dlq"), "L2 L4");
     assert_eq!(cli.ids("--where '.body.amount > 1 and .reason == \"rejected\"' --limit 1"), "L3");
+    // The first form is given only the fields that it names, and the second the whole letter.
+    let condition =
+        r#".body[.deaths[0].reason] == null and .body_format == "JSON" and .size < .body.amount * 4"#;
+    for start in ["", ". | "] {
+        assert_eq!(cli.ids(&format!("--where '{start}{condition}'")), "L5 L6");
+    }
     assert_eq!(cli.classes("--since '2027-01-02 05:00'")[0]["count"], 1);
     assert_eq!(cli.with("TZ", "<+03>-3").ids("--until '2027-01-02 04:00'"), "L1");
     Cli::new().run("list --since 01/02/2027").exits(2).says("2027-01-02");

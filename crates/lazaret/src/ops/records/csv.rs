@@ -7,9 +7,9 @@ use lazaret_core::text::shorten;
 use lazaret_core::{Letter, Masker};
 use serde_json::Value;
 
-use crate::ops::document::describe;
+use crate::ops::document::describe_some;
 
-/// Pointers into [`describe`]'s object.
+/// Pointers into [`describe_some`]'s object.
 const COLUMNS: [&str; 14] = [
     "/id",
     "/class",
@@ -65,8 +65,9 @@ pub(super) fn write_rows(
     output: &mut dyn Write,
 ) -> io::Result<()> {
     let mut writer = writer(output);
+    let fields = COLUMNS.map(|pointer| pointer.split('/').nth(1));
     for letter in letters {
-        let document = describe(letter, decoder, masker);
+        let document = describe_some(letter, decoder, masker, &|field| fields.contains(&Some(field)));
         writer.write_record(COLUMNS.map(|pointer| cell(document.pointer(pointer)))).map_err(|cause| {
             match cause.into_kind() {
                 csv::ErrorKind::Io(cause) => cause,
