@@ -3,13 +3,17 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 /// Below the range that the system hands out to clients, which could take a port before a broker has bound it.
+/// They go in turn, since a port that has been given out looks free until its server is up.
 pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(20_000..32_000))
+    static TURN: LazyLock<AtomicU32> = LazyLock::new(|| u32::from(fastrand::u16(..)).into());
+    std::iter::repeat_with(|| 20_000 + (TURN.fetch_add(1, Ordering::Relaxed) % 12_000) as u16)
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
 }
