@@ -11,9 +11,10 @@ use etcetera::BaseStrategy;
 
 use crate::process::run;
 
-const CONDA_INSTALL: &str = "import asyncio, rattler, sys; \
+/// It ends without Python's own shutdown, in which rattler's threads can crash the process.
+const CONDA_INSTALL: &str = "import asyncio, os, rattler, sys; \
     found = asyncio.run(rattler.solve(['conda-forge'], sys.argv[2:], virtual_packages=rattler.VirtualPackage.detect())); \
-    asyncio.run(rattler.install(found, sys.argv[1], show_progress=False))";
+    asyncio.run(rattler.install(found, sys.argv[1], show_progress=False)); os._exit(0)";
 
 pub fn cache() -> PathBuf {
     let usual = || etcetera::choose_base_strategy().expect("a home folder").cache_dir().join("lazaret-lab");

@@ -24,7 +24,7 @@ pub(crate) fn run(command: &mut Command) -> Result<String> {
     let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {name}"))?;
     let [out, err] =
         [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-    ensure!(output.status.success(), "{name} failed:\n{out}{err}");
+    ensure!(output.status.success(), "{name} failed with {}:\n{out}{err}", output.status);
     Ok(out)
 }
 
