@@ -15,7 +15,8 @@ use crate::selection::{ids, take_page};
 /// How long a dead reader's messages may take to be back in the queue.
 const RETURN_TIME: Duration = Duration::from_millis(400);
 /// A classic queue keeps up to 2,048 acks in memory for as long as it is busy, and a crash forgets them.
-const MOST_FORGOTTEN_ACKS: u32 = 4096;
+/// A cluster can keep back a whole window of 8,000 while statistics that are out of date show the queue as empty.
+const MOST_FORGOTTEN_ACKS: u32 = 8192;
 
 type ByContent = HashMap<u128, VecDeque<LetterId>>;
 
@@ -69,7 +70,7 @@ impl Twins {
         })
     }
 
-    /// For a queue whose acks a crash can undo at any later time. It then marks all that it holds as redelivered.
+    /// For a queue that can bring back, at any later time, what counted as settled. It marks that as redelivered.
     pub(super) async fn doubt_last_acks(&mut self, context: &Context, source: &Source) -> Result<()> {
         if self.acknowledged.is_none() {
             let last = self.last_earlier;

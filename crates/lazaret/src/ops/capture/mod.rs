@@ -286,7 +286,8 @@ impl Capture {
                 stop.pause(IDLE_POLL).await;
             } else if is_empty && may_go_on && !self.reader.is_depth_sure() {
                 self.round(1, stop, observer).await?;
-            } else if is_empty && may_go_on && self.is_owed && !self.spec.follow && !self.reader.is_shared() {
+            } else if is_empty && may_go_on && self.is_owed && !self.spec.follow {
+                // Also if the queue counts a consumer, which may be the broken read's own.
                 let since = owed_since.get_or_insert_with(|| {
                     observer.note("Waiting for the broker to put back what a broken read held.");
                     Instant::now()

@@ -72,7 +72,7 @@ impl Capture {
         let (mut commit, mut broken): (Option<Commit>, _) = (None, None);
         // The last acks of a round are never proven, and go down with a leader that is lost just then.
         let mut may_repeat = self.reader.is_replicated() && !self.tail.is_empty();
-        let forgets_acks = !self.reader.is_replicated() && !self.reader.durability_lag().is_zero();
+        let forgets_acks = !self.reader.durability_lag().is_zero();
         while is_open || commit.is_some() || !batch.is_empty() {
             let is_full = batch.len() >= full_batch || batch_bytes >= BATCH_BYTES;
             if commit.is_none() && !batch.is_empty() && (is_full || !is_open || Instant::now() >= due) {
