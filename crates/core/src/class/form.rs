@@ -38,7 +38,8 @@ pub struct Class {
 #[derive(Default)]
 pub struct Former {
     paths: Paths,
-    cohorts: BTreeMap<Cause, Vec<Member>>,
+    /// Boxed, since half of a tree's slots stay empty and there may be very many causes.
+    cohorts: BTreeMap<Box<Cause>, Vec<Member>>,
 }
 
 /// The letters of one origin and message type.
@@ -71,25 +72,29 @@ impl Former {
     pub fn add(&mut self, key: i64, fingerprint: Fingerprint, letters: u64) {
         let shape = self.paths.read(&fingerprint.fields, fingerprint.version);
         // A cause that explains itself has one member, and there may be very many such causes.
-        let members = self.cohorts.entry(fingerprint.cause).or_insert_with(|| Vec::with_capacity(1));
+        let members = self.cohorts.entry(fingerprint.cause.into()).or_insert_with(|| Vec::with_capacity(1));
         members.push(Member { key, letters, shape });
     }
 
     /// Joins cohorts whose exception messages differ in one word that takes many values.
     fn generalise_messages(&mut self) {
+        let key = |cause: &Cause, template: &str| {
+            stable_hash(&(&cause.reason, &cause.message_type, &cause.exception_type, &cause.frames, template))
+                as u64
+        };
+        let mut kin: HashMap<u64, usize> = HashMap::default();
+        self.cohorts.keys().for_each(|cause| *kin.entry(key(cause, "")).or_default() += 1);
         let templates = |cause: &Cause| -> Vec<String> {
-            let words: Vec<_> =
-                cause.exception_message.iter().flat_map(|message| message.split(' ')).collect();
+            // A message with too few of its kind has too few variants, whichever word is blanked.
+            let message =
+                cause.exception_message.iter().filter(|_| kin[&key(cause, "")] >= VARIANTS_OF_A_VALUE);
+            let words: Vec<_> = message.flat_map(|message| message.split(' ')).collect();
             let blanked = |at: usize| [&words[..at], &[template::VALUE], &words[at + 1..]].concat().join(" ");
             // A word that is still quoted was judged to name a field.
             (0..words.len())
                 .filter(|at| words.len() > 1 && !words[*at].contains(['\'', '"']))
                 .map(blanked)
                 .collect()
-        };
-        let key = |cause: &Cause, template: &str| {
-            stable_hash(&(&cause.reason, &cause.message_type, &cause.exception_type, &cause.frames, template))
-                as u64
         };
         let mut variants: HashMap<u64, usize> = HashMap::default();
         for cause in self.cohorts.keys() {
