@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use crate::commands::peer;
 use crate::letters::{Letters, message_id, order_id};
-use crate::measure::{Cost, measure, repeat};
+use crate::measure::{Cost, cost, measure, repeat};
 use crate::shop::{self, CAPTURE, REPLAY};
 use crate::{Bench, Store};
 
-const ROWS: [&str; 10] = [
+const ROWS: [&str; 11] = [
     "capture",
     "classes",
     "list",
@@ -19,9 +19,17 @@ const ROWS: [&str; 10] = [
     "ripgrep over the export",
     "jq over the export",
     "replay",
+    "a bare publisher",
 ];
 
 impl Bench {
+    /// Shows how the broker itself slows as its queue grows.
+    fn publish_bare(&self, letters: u64) -> Cost {
+        let (vhost, some) =
+            (shop::open(&self.node.broker, "quorum"), Vec::from_iter(Letters::orders(10_000).all()));
+        cost(|| vhost.publish(some.iter().cloned().cycle().take(letters as usize)))
+    }
+
     fn time_vault_of(&self, letters: u64, store: Store) -> Result<[Cost; ROWS.len()]> {
         let (vhost, vault) = (shop::open(&self.node.broker, "quorum"), self.new_vault(store));
         let lazaret = |arguments: &[&str]| self.lazaret(Some(&vhost), &vault.place, arguments);
@@ -42,6 +50,10 @@ impl Bench {
             })?,
             measure(&mut jq(&[&format!("select(.body | contains(\"{needle}\")) | .id")], &export))?,
             measure(&mut lazaret(REPLAY))?,
+            {
+                drop(vhost);
+                self.publish_bare(letters)
+            },
         ])
     }
 

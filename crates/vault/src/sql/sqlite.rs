@@ -88,7 +88,7 @@ impl Sqlite {
         let own = Self { db, path };
         let is_current = own.format(migrations)? == migrations.len();
         own.db.execute_batch(
-            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA cache_size = -10000;
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
              PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 134217728;",
         )?;
         // A backup is not in WAL mode until it is first opened.
@@ -97,6 +97,8 @@ impl Sqlite {
         {
             own.migrate(migrations)?;
         }
+        // SQLite turns this into a number of pages, so a new vault must have its page size by now.
+        own.db.execute_batch("PRAGMA cache_size = -10000")?;
         Ok(own)
     }
 
