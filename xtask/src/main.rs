@@ -11,7 +11,8 @@ mod faults;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
+use std::thread::JoinHandle;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -24,12 +25,17 @@ use serde_json::Value;
 /// Most tests wait for a broker's statistics, so more of them run at once than there are cores.
 const RABBITMQ_THREADS: &str = "11";
 const ACTIVEMQ_THREADS: &str = "5";
+/// A long simulation without deadlines, which can do with the time in which other tests wait.
+const PATIENT_SUITE: &str = "watching";
 const BROKERS: [&str; 5] = ["3.13", "4.2", "4.3", "5", "6"];
 /// Left out on the older brokers unless one is asked for by name, which keeps a whole run under half an hour.
-const SLOWEST_TESTS: [&str; 8] = [
+const SLOWEST_TESTS: [&str; 11] = [
     "rights::",
     "unanswered::",
+    "connecting::tls",
     "a_broker_that_is_killed",
+    "a_killed_replay_resumes",
+    "of_identical_messages",
     "no_queue_is_missed",
     "without_rights_it_prints",
     "far_larger_than_the_brokers_memory",
@@ -115,7 +121,22 @@ fn suites_without_a_broker() -> Result<BTreeSet<String>> {
         .flat_map(|package| package["targets"].as_array().unwrap());
     let suites =
         targets.filter(|target| target["kind"][0] == "test").map(|target| target["name"].as_str().unwrap());
-    Ok(suites.filter(|suite| !["rabbitmq", "activemq", "console"].contains(suite)).map(Into::into).collect())
+    Ok(suites
+        .filter(|suite| !["rabbitmq", "activemq", "console", PATIENT_SUITE].contains(suite))
+        .map(Into::into)
+        .collect())
+}
+
+/// At the lowest priority, and with its output kept until it ends.
+fn succeed_meanwhile(mut command: Command) -> JoinHandle<Result<()>> {
+    std::thread::spawn(move || {
+        // On Linux this concerns the one thread, and what it starts.
+        rustix::process::nice(19)?;
+        let Output { status, stdout, stderr } = command.output()?;
+        print!("{}{}", String::from_utf8_lossy(&stderr), String::from_utf8_lossy(&stdout));
+        ensure!(status.success(), "{command:?} failed");
+        Ok(())
+    })
 }
 
 fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
@@ -141,6 +162,7 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
     // Every command is also run with its vault on PostgreSQL, beside one broker of each kind.
     let postgres = Postgres::start("max_connections = 300")?;
     let on_postgres = |is_wanted: bool| is_wanted.then(|| (POSTGRES_VARIABLE, postgres.database()));
+    let mut patient = None;
     if only.is_none() {
         run(&mut tests(&["--lib"], "2"));
         run(&mut tests(&["--doc"], "2"));
@@ -148,6 +170,7 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             run(&mut tests(&["--test", &suite], "2"));
         }
         run(tests(&["--test", "vault"], "2").envs(on_postgres(true)));
+        patient = Some(succeed_meanwhile(tests(&["--test", PATIENT_SUITE], "2")));
     }
     let mut faults = Ok(());
     let skips = |is_newest: bool| {
@@ -184,7 +207,8 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             .env(RELEASE_VARIABLE, release)
             .envs(on_postgres(release.starts_with('5'))));
     }
-    failures.extend(faults.err().map(|failure| failure.to_string()));
+    let others = [faults].into_iter().chain(patient.map(|suite| suite.join().unwrap()));
+    failures.extend(others.filter_map(Result::err).map(|failure| failure.to_string()));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
