@@ -163,7 +163,8 @@ fn a_replay_fits_a_small_memory_limit_survives_a_restart_and_creates_no_queue() 
 #[test]
 fn a_transaction_that_does_not_fit_is_taken_back_and_sent_in_smaller_ones() {
     let broker = ActiveMq::for_test(&[]);
-    broker.send_and_fail("orders", 300, &"x".repeat(1000));
+    // So large that one batch alone outgrows the queue's 200 KB, whether or not batches pile up.
+    broker.send_and_fail("orders", 300, &"x".repeat(15_000));
     broker.send("tiny.orders", 1, "{}");
     let cli = bare_cli(&broker);
     cli.ok(&format!("capture {DLQ}"));
