@@ -13,6 +13,9 @@ use crate::{Error, Result};
 pub(crate) const MIGRATIONS: &[Migration] =
     &[Migration { sql: include_str!("migrations/1.sql"), is_additive: false }];
 
+/// A server's driver holds several copies of all that it sends in one statement.
+const SETS_AT_ONCE: usize = 4096;
+
 pub struct Vault {
     pub(crate) db: Box<dyn Database>,
     locator: PathBuf,
@@ -154,9 +157,9 @@ impl Vault {
         sets: impl IntoIterator<Item = [Value; WIDTH]>,
         mut read: impl FnMut(&Row<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let (sets, mut rows) = (Vec::from_iter(sets), Vec::new());
-        if !sets.is_empty() {
-            self.db.each_set(statement, sets.as_flattened(), &mut |row| {
+        let (mut sets, mut rows) = (sets.into_iter().fuse(), Vec::new());
+        while let some @ [_, ..] = &Vec::from_iter(sets.by_ref().take(SETS_AT_ONCE))[..] {
+            self.db.each_set(statement, some.as_flattened(), &mut |row| {
                 read(row).map(|value| rows.push(value))
             })?;
         }
