@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lazaret_net::{CLOSE_TIMEOUT, Transport, read_until, read_within};
@@ -77,6 +77,7 @@ pub struct Connection {
     unwanted: Option<Channel>,
     /// The channel whose close is waiting for its answer.
     closing: Option<Channel>,
+    round_trip: Option<Duration>,
     pub(crate) frame_max: usize,
     pub(crate) server: Server,
 }
@@ -97,6 +98,7 @@ impl Connection {
             open: BTreeSet::new(),
             unwanted: None,
             closing: None,
+            round_trip: None,
             frame_max: 4096,
             server: Server::default(),
         }
@@ -177,8 +179,16 @@ impl Connection {
     }
 
     pub async fn call(&mut self, channel: Channel, request: Request<'_>) -> Result<Reply, Error> {
+        let asked_at = Instant::now();
         self.send(channel, request)?;
-        self.reply(channel).await
+        let reply = self.reply(channel).await?;
+        self.round_trip = Some(asked_at.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
+        Ok(reply)
+    }
+
+    /// The time of the quickest call so far.
+    pub fn round_trip(&self) -> Duration {
+        self.round_trip.unwrap_or_default()
     }
 
     /// The answer to the oldest unanswered request on `channel`.

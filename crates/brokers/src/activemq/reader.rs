@@ -173,12 +173,14 @@ impl Reader for QueueReader {
         }
         // A selector sees only what the broker has loaded, and only a browse without one loads more.
         let loaded = count(&self.broker, queue, None).await?;
-        if selector.is_none() {
-            return Ok(Some(loaded.messages));
-        }
         let is_all = loaded.is_whole() || size.is_some_and(|size| size <= loaded.messages);
-        self.reach = (!is_all).then_some(loaded.messages);
-        Ok(Some(count(&self.broker, queue, selector).await?.messages))
+        let mut matches = loaded.messages;
+        if selector.is_some() {
+            self.reach = (!is_all).then_some(loaded.messages);
+            matches = count(&self.broker, queue, selector).await?.messages;
+        }
+        // While reading gets on, a part is no depth: the capture would take all beyond it for late arrivals.
+        Ok((is_all || matches == 0 || self.received == 0).then_some(matches))
     }
 
     fn is_shared(&self) -> bool {

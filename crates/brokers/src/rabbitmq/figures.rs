@@ -143,13 +143,10 @@ impl Rabbit {
         }
         let statistics = self.management.statistics(name).await?;
         let queues: Vec<&str> = [name].into_iter().chain(waits.iter().map(String::as_str)).collect();
-        let live: Vec<_> = self
-            .link
-            .inspect_all(&queues)
-            .await?
-            .into_iter()
-            .map(|live| live.counts().unwrap_or_default())
-            .collect();
+        let answers = self.link.inspect_all(&queues).await?.into_iter().zip(&queues);
+        let live: Vec<_> = answers
+            .map(|(live, queue)| Ok(live.unless_busy(queue)?.counts().unwrap_or_default()))
+            .collect::<Result<_>>()?;
         let ((ready, consumers), waiting) =
             live.split_first().map_or(((0, 0), &[][..]), |(own, waiting)| (*own, waiting));
         Ok(Some(Activity {

@@ -1,7 +1,7 @@
 //! AMQP connections to the broker, and their failures in words.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lazaret_amqp::{Channel, Closed, Connection, Endpoint, Error as Failure, Reply, Request, Server};
 use lazaret_core::{Error, Result};
@@ -11,6 +11,9 @@ use tokio::sync::Mutex;
 const PIPELINE: usize = 200;
 /// The broker holds a question about a classic queue until its node is back, which takes longer than this.
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+/// The broker gives a quorum queue as empty and unused once it has waited 250 ms for it.
+const SUSPICIOUS_WAIT: Duration = Duration::from_millis(200);
+const ASK_AGAIN_FOR: Duration = Duration::from_secs(2);
 
 /// What a passive declare tells. Unlike the management API's figures, it is current.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +25,8 @@ pub(super) enum Live {
     Missing,
     /// For lack of rights, or because another connection owns the queue.
     Hidden,
+    /// It is given as empty and unused, but so late that the broker may have made that up.
+    Busy,
 }
 
 impl Live {
@@ -29,6 +34,15 @@ impl Live {
         match self {
             Self::Counts { ready, consumers } => Some((ready, consumers)),
             _ => None,
+        }
+    }
+
+    pub(super) fn unless_busy(self, queue: &str) -> Result<Self> {
+        match self {
+            Self::Busy => Err(Error::unavailable(format!(
+                "queue {queue} is too busy to say what it holds and who consumes it; try again when the broker has less to do"
+            ))),
+            answered => Ok(answered),
         }
     }
 }
@@ -58,7 +72,7 @@ impl Link {
     }
 
     pub(super) async fn inspect(&self, queue: &str) -> Result<Live> {
-        Ok(self.inspect_all(&[queue]).await?.pop().unwrap_or(Live::Hidden))
+        self.inspect_all(&[queue]).await?.pop().unwrap_or(Live::Hidden).unless_busy(queue)
     }
 
     pub(super) async fn inspect_all(&self, queues: &[&str]) -> Result<Vec<Live>> {
@@ -101,6 +115,22 @@ pub(super) async fn inspect_on(
     channel: &mut Option<Channel>,
     queues: &[&str],
 ) -> Result<Vec<Live>, Failure> {
+    let mut found = ask(connection, channel, queues).await?;
+    let deadline = Instant::now() + ASK_AGAIN_FOR;
+    while found.contains(&Live::Busy) && Instant::now() < deadline {
+        let (answers, busy): (Vec<_>, Vec<_>) =
+            found.iter_mut().zip(queues.iter().copied()).filter(|(live, _)| **live == Live::Busy).unzip();
+        let again = ask(connection, channel, &busy).await?;
+        answers.into_iter().zip(again).for_each(|(answer, new)| *answer = new);
+    }
+    Ok(found)
+}
+
+async fn ask(
+    connection: &mut Connection,
+    channel: &mut Option<Channel>,
+    queues: &[&str],
+) -> Result<Vec<Live>, Failure> {
     let mut found = Vec::with_capacity(queues.len());
     while found.len() < queues.len() {
         let open = match *channel {
@@ -109,8 +139,14 @@ pub(super) async fn inspect_on(
         };
         let asked = queues[found.len()..].iter().take(PIPELINE);
         asked.clone().try_for_each(|name| connection.send(open, Request::InspectQueue { name }))?;
+        // Answers can pile up unread, so one long wait casts doubt on those behind it too.
+        let (mut last_heard, mut has_waited) = (Instant::now(), false);
         for _ in asked {
-            match connection.reply(open).await {
+            let reply = connection.reply(open).await;
+            has_waited |= last_heard.elapsed() >= SUSPICIOUS_WAIT + connection.round_trip();
+            last_heard = Instant::now();
+            match reply {
+                Ok(Reply::Queue { ready: 0, consumers: 0 }) if has_waited => found.push(Live::Busy),
                 Ok(Reply::Queue { ready, consumers }) => {
                     found.push(Live::Counts { ready: ready.into(), consumers: consumers.into() })
                 }

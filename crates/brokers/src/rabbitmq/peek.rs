@@ -6,6 +6,7 @@ use lazaret_amqp::{Channel, Connection, Delivery, Error as Failure, Event, Reque
 use lazaret_core::{Error, Message, Result, View, death};
 use lazaret_topology::{Budget, Counts, Fate, Layer, Queue, QueueKind, Topology};
 
+use super::link::Live;
 use super::protection::is_protected;
 use super::router::MessageHeaders;
 use super::{FRESH_FOR, Rabbit};
@@ -83,8 +84,10 @@ fn fate(topology: &Topology, queue: &Queue, view: &View<'_>) -> Fate {
 }
 
 impl Look<'_> {
+    /// A busy queue is no error here, since ending without a nack could count as a failed delivery.
     async fn counts(&mut self) -> Result<(u64, u64)> {
-        Ok(self.rabbit.link.inspect(&self.queue.name).await?.counts().unwrap_or_default())
+        let live = self.rabbit.link.inspect_all(&[&self.queue.name]).await?.pop();
+        Ok(live.and_then(Live::counts).unwrap_or_default())
     }
 
     /// Fetches messages, gives them all back whatever `visit` does, and returns the depth afterwards.

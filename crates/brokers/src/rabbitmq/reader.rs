@@ -8,7 +8,7 @@ use lazaret_core::{Error, Result};
 use lazaret_topology::QueueKind;
 
 use super::figures::SETTINGS_FRESH_FOR;
-use super::link::inspect_on;
+use super::link::{Live, inspect_on};
 use super::{Rabbit, own_name};
 use crate::{Arrival, ReadPlan, Reader, Shortfall};
 
@@ -20,7 +20,7 @@ const WINDOW_BYTES: u64 = 16 << 20;
 /// The first round only finds out how large the messages are.
 const FIRST_ROUND: u64 = 16;
 /// The broker takes a moment to notice that the last holder of the lock has died.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_PATIENCE: Duration = Duration::from_secs(6);
 /// A classic queue writes its acks some time after it applies them, and a cluster takes time to agree on them.
 const ACK_LAG: Duration = Duration::from_secs(1);
 /// Until then the statistics may be from before the reader was opened.
@@ -218,7 +218,11 @@ impl Reader for QueueReader {
         let counts: Vec<_> = found
             .into_iter()
             .zip(names)
-            .map(|(live, name)| live.counts().ok_or_else(|| gone(name)))
+            .map(|(live, name)| match live {
+                // The get that follows waits for the truth.
+                Live::Busy if self.needs_get => Ok((0, 0)),
+                _ => live.unless_busy(name)?.counts().ok_or_else(|| gone(name)),
+            })
             .collect::<Result<_>>()?;
         self.other_consumers = counts.iter().map(|(_, consumers)| consumers).sum();
         self.depths = counts.into_iter().map(|(ready, _)| ready).collect();

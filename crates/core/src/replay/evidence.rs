@@ -72,7 +72,12 @@ impl Watch {
                     Verdict::Pending
                 }
             }
-            () if !is_drained && redelivered as f64 > usual + self.died as f64 * 25.0 => Verdict::Looping,
+            () if !self.beside_loop
+                && !is_drained
+                && redelivered as f64 > usual + self.died as f64 * 25.0 =>
+            {
+                Verdict::Looping
+            }
             () if now.retrying > before.retrying => {
                 Verdict::Unknown("more messages than before are in its wait queues")
             }

@@ -1,10 +1,14 @@
-//! A broker that takes connections, and answers no publish.
+//! A broker that takes connections, and leaves a publish or a question unanswered.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use lazaret_lab::relay::{self, Direction};
+use lazaret_lab::{Answer, Consumer, wait_until};
+use serde_json::json;
 
-use crate::{Shop, order};
+use crate::{Shop, order, own_node};
 
 #[test]
 fn a_replay_whose_every_publish_breaks_gives_up_before_all_is_in_doubt() {
@@ -21,4 +25,32 @@ fn a_replay_whose_every_publish_breaks_gives_up_before_all_is_in_doubt() {
     let report = shop.cli.run(&format!("replay --all --broker {url} --yes --json")).json();
     assert_eq!(report["state"], "failed");
     assert!(shop.cli.count("waiting") > 50, "{report}");
+}
+
+#[test]
+fn a_busy_quorum_queue_is_not_taken_for_one_without_consumers() {
+    const DECLARE: &[u8] = &[0, 50, 0, 10];
+    let node = Arc::new(own_node(""));
+    let shop = Shop::on(node.broker.vhost(), "quorum", json!({}));
+    shop.queue("busy", "quorum", json!({ "x-dead-letter-exchange": "dlx" }));
+    shop.kill_and_capture((0..50).map(order));
+    let _consumer = Consumer::start(&shop, "busy", |_| Answer::Ack);
+    wait_until("it has its consumer", || shop.inspect("busy") == (0, 1));
+    let process = format!("['{}_busy']", shop.name);
+    node.apply(&format!("sys suspend {process}"));
+    shop.cli.run("replay --all --to busy --yes").exits(4).says("busy is too busy to say");
+    assert_eq!(shop.cli.count("waiting"), 50);
+
+    let (address, questions, own) =
+        (shop.broker.endpoint.address(), AtomicU32::new(0), Arc::downgrade(&node));
+    let port = relay::start(&address, move |direction, piece| {
+        let is_question =
+            direction == Direction::ToServer && piece.windows(4).any(|window| window == DECLARE);
+        if is_question && questions.fetch_add(1, Ordering::Relaxed) == 1 {
+            own.upgrade().unwrap().apply(&format!("sys resume {process}"));
+        }
+        true
+    });
+    let url = shop.url().replace(&address, &format!("127.0.0.1:{port}"));
+    shop.cli.run(&format!("replay --all --to busy --broker {url} --dry-run")).exits(0).says("Canary: 5");
 }
