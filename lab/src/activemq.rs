@@ -117,12 +117,18 @@ impl ActiveMq {
             .arg(self.folder())
             .args([self.port, self.tls_port].map(|port| port.to_string()));
         let mut server = Process::spawn(&java, &output)?;
-        wait_until("ActiveMQ is up", || server.has_ended() || self.connect().is_some());
+        let has_jolokia = || block_on(async { crate::http().get(&self.jolokia).send().await }).is_ok();
+        wait_until("ActiveMQ is up", || server.has_ended() || (self.connect().is_some() && has_jolokia()));
         if server.has_ended() {
             bail!("ActiveMQ did not start:\n{}", std::fs::read_to_string(output)?);
         }
         self.server = Some(server);
         Ok(())
+    }
+
+    /// A dead letter is counted before it is on disk. A commit waits for all that was written before it.
+    pub fn await_journal(&self) {
+        self.send("journalled", 1, "");
     }
 
     /// As `kill -9`.

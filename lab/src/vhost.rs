@@ -1,6 +1,7 @@
 //! Staging on a running RabbitMQ.
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 use lazaret_amqp::{
     Channel, Connection, Content, Delivery, Endpoint, Event, Reply, Request, Table, TableBuilder,
@@ -9,7 +10,7 @@ use lazaret_core::json::{put, to_properties};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::{block_on, wait_until};
+use crate::{block_on, wait_for, wait_until};
 
 /// These point the tests at a broker that is already running. Its user must be an administrator.
 pub const BROKER_VARIABLE: &str = "LAZARET_TEST_BROKER";
@@ -226,10 +227,15 @@ impl Vhost {
 
     /// Ready messages and consumers.
     pub fn inspect(&self, name: &str) -> (u64, u64) {
-        let Reply::Queue { ready, consumers } = self.call(Request::InspectQueue { name }) else {
-            panic!("no answer about {name}")
-        };
-        (ready.into(), consumers.into())
+        wait_for(&format!("{name} answers in time"), || {
+            let asked_at = Instant::now();
+            let Reply::Queue { ready, consumers } = self.call(Request::InspectQueue { name }) else {
+                panic!("no answer about {name}")
+            };
+            // The broker gives a quorum queue as empty and unused once it has waited 250 ms for it.
+            let is_sure = (ready, consumers) != (0, 0) || asked_at.elapsed().as_millis() < 250;
+            is_sure.then_some((ready.into(), consumers.into()))
+        })
     }
 
     pub fn depth(&self, queue: &str) -> u64 {

@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.TreeMap;
+import java.util.concurrent.FutureTask;
 import java.util.concurrent.Semaphore;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.ActiveMQConnectionFactory;
@@ -270,7 +271,9 @@ public final class LabClient {
     private void await(String queue) throws Exception {
         var connection = connect(1);
         listeners.add(connection);
-        session(connection, true).createConsumer(place(queue)).receive(300);
+        var consumer = session(connection, true).createConsumer(place(queue));
+        // It does so only within a receive, which lasts until "stop" closes the connection.
+        new Thread(new FutureTask<>(consumer::receive)).start();
     }
 
     private void obey(String[] words) throws Exception {

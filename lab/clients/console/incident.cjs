@@ -37,6 +37,7 @@ browse(async (open) => {
 
   await page.goto(link);
   await look("sign-in");
+  await page.locator("button:focus").waitFor();
   await page.keyboard.press("Enter");
   await see("redelivery-loop on shipments");
   await menu("History");

@@ -165,8 +165,9 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
         lane.wire.arm(lane.random.usize(1..80));
         guard.keep_running(lane);
         client.get_or_insert_with(|| worker.clone().start(url.clone(), queues.work.clone()));
-        let armed_at = Instant::now();
-        let has_tripped = lane.wire.await_trip(|| armed_at.elapsed() > Duration::from_secs(3));
+        // The first turn includes the guard's start.
+        let (armed_at, patience) = (Instant::now(), Duration::from_secs(if turn == 1 { 15 } else { 3 }));
+        let has_tripped = lane.wire.await_trip(|| armed_at.elapsed() > patience);
         lane.count(fault, Operation::Guard, has_tripped);
         if !has_tripped {
             break;

@@ -70,6 +70,7 @@ fn five_causes_are_told_apart_on_shared_and_own_queues_after_a_restart() {
     broker.send("odd.orders", 1, "{}");
     broker.java(&["roll-back", "odd.orders", "1", "0"]);
     broker.await_depth("odd.orders.bad", 1);
+    broker.await_journal();
     broker.kill();
     broker.boot().unwrap();
 
@@ -192,9 +193,10 @@ fn without_advisories_or_jolokia_it_does_not_report_no_queues() {
 fn a_read_that_deletes_expired_entries_says_so_before_and_after() {
     let broker = ActiveMq::for_test(&[]);
     broker.send("unswept.DLQ", 2, "lasting");
-    broker.java(&["send", "unswept.DLQ", "3", "fleeting", "50"]);
+    // Long enough to reach a slow broker, which drops what has expired on its way.
+    broker.java(&["send", "unswept.DLQ", "3", "fleeting", "6000"]);
     let (cli, sent) = (cli_for(&broker), lazaret_core::now());
-    wait_until("their time has passed", || lazaret_core::now() > sent + 50);
+    wait_until("their time has passed", || lazaret_core::now() > sent + 6000);
     cli.run("capture unswept.DLQ --dry-run").exits(0).says("the broker deletes it at any read");
     assert_eq!(broker.depth("unswept.DLQ"), 5);
     cli.run("capture unswept.DLQ --yes").exits(0).says("Captured 2").says("deleted 3 messages as expired");

@@ -22,6 +22,7 @@ fn target() -> String {
 
 fn restart(broker: &mut ActiveMq) {
     broker.java(&["stop"]);
+    broker.await_journal();
     broker.kill();
     broker.boot().unwrap();
 }

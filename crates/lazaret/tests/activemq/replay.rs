@@ -129,6 +129,7 @@ fn topics_and_duplicates_are_sent_only_when_asked_and_a_virtual_topic_to_its_que
     broker.send("topic://news", 1, "plain");
     set_aside_as_duplicate(&broker, "orders");
     broker.await_depth(DLQ, 3);
+    wait_until("the others have processed theirs", || broker.java(&["processed"]).len() == 2);
     broker.java(&["stop"]);
     let cli = cli_for(&broker);
     cli.ok(&format!("capture {DLQ}"));

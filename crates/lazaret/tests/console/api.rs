@@ -9,13 +9,12 @@ fn a_job_needs_a_yes_starts_once_for_its_key_and_its_letters_are_paged() {
     let shop = shop(250);
     let server = Server::for_vhost(&shop);
     let refused = server.post("/captures", json!({ "queue": "dlq" })).is(409).json()["error"].take();
-    assert_eq!(
-        (&refused["kind"], &refused["plan"][0]),
-        (
-            &json!("refused"),
-            &server.post("/captures", json!({ "queue": "dlq", "dry_run": true })).json()["plan"][0]
-        )
-    );
+    let dry_run = server.post("/captures", json!({ "queue": "dlq", "dry_run": true })).json();
+    assert_eq!(refused["kind"], "refused");
+    // The size of the bodies joins the line whenever the broker's statistics catch up.
+    for line in [&refused, &dry_run].map(|answer| answer["plan"][0].as_str().unwrap()) {
+        assert!(line.starts_with("Capture 250 messages") && line.contains(" from dlq on "), "{line}");
+    }
     assert_eq!(shop.depth("dlq"), 250);
     server.capture();
 

@@ -51,8 +51,10 @@ fn with_the_bug_it_sends_a_canary_only_and_once_fixed_it_finishes_unattended() {
 #[test]
 fn one_class_stops_while_another_goes_on_in_order_beside_unrelated_deaths() {
     let shop = Shop::new();
+    // The garbled canaries leave in one batch, so that none is held back by the death of another.
+    let is_garbled = |number: &u64| number % 10 < 5;
     shop.kill_and_capture(
-        (0..400).map(|number| if number % 2 == 0 { garbled(number) } else { order(number) }),
+        (0..400).map(|number| if is_garbled(&number) { garbled(number) } else { order(number) }),
     );
     let (consumer, _capture) =
         (buggy(&shop, Answer::DeadLetter), shop.cli.spawn("capture dlq --follow --yes"));
@@ -66,7 +68,7 @@ fn one_class_stops_while_another_goes_on_in_order_beside_unrelated_deaths() {
     assert_eq!((counts(&report), &report["unsent"]), ([205, 200, 5], &json!(195)));
     assert_eq!(
         consumer.processed().iter().map(message_id).collect::<Vec<_>>(),
-        message_ids((1..400).step_by(2))
+        message_ids((0..400).filter(|number| !is_garbled(number)))
     );
 }
 

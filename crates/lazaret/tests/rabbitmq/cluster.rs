@@ -141,7 +141,12 @@ fn capture_and_replay_outlive_the_leader_and_the_node_that_they_use() {
         let mut report = replay.wait().json();
         // It goes on by itself if the queue is back within its patience, and can be resumed otherwise.
         if report["unsent"] != 0 {
-            report = sender.run(&format!("jobs resume {} --yes --json", report["job"])).json();
+            assert_eq!(report["skipped"], 0, "{report}");
+            let (door, doubts) = (&cluster.nodes[DOOR], sender.count("in_doubt"));
+            let at = format!("--broker {}/{} --management {}", door.url(), shop.name, door.broker.management);
+            report = sender.run(&format!("jobs resume {} {at} --yes --json", report["job"])).json();
+            // A resumed job lists the letters in doubt as skipped.
+            report["skipped"] = (report["skipped"].as_u64().unwrap() - doubts).into();
         }
         assert_replayed(&sender, &report, &shop, "unreplicated");
     }

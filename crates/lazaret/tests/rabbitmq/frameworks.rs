@@ -67,6 +67,10 @@ fn spring_failures_are_grouped_by_exception_and_find_their_way_back() {
     );
     assert!(classes[2]["summary"].as_str().unwrap().contains("at OrderService.charge"));
 
+    // Acks that the statistics show late would pass for those of the replayed letters.
+    wait_until("the acks so far are counted", || {
+        shop.api("GET", "queues", &["orders"], json!(null))["message_stats"]["ack"] == 18
+    });
     let class = classes[0]["id"].as_str().unwrap();
     let report = shop.cli.partly(&format!("replay --class {class} --settle 2s"));
     assert_eq!(

@@ -129,6 +129,7 @@ fn ctrl_c_gives_back_all_that_was_fetched() {
     wait_until("it has noticed", || shop.cli.read("notes").contains("Stopping"));
     let written = std::io::read_to_string(pipe).unwrap().lines().count();
     assert!(written < 20_000 && peek.wait().exits(1).json()["read"] == written);
+    shop.await_depth("dlq", 20_000);
     assert_eq!(shop.drain_ids("dlq"), message_ids(0..20_000));
 }
 

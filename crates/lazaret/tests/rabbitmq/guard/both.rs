@@ -270,9 +270,14 @@ fn a_handler_that_outlasts_the_consumer_timeout_ends_in_the_dlq() {
         let guarded = way.guard(&shop, Some(2));
         let workers: Vec<_> = kinds.iter().map(|kind| guarded.work(kind, |_, _, _| Act::Hang)).collect();
         for (kind, worker) in kinds.iter().zip(workers) {
-            shop.await_timed_out_poison(kind, &format!("{kind}.dlq"));
-            // On a busy machine a timeout can pass before the handler has begun.
-            assert!(worker.seen.times("poison") <= 3, "{way:?} {kind}");
+            let dead = shop.await_timed_out_poison(kind, &format!("{kind}.dlq"));
+            if *kind == "quorum" && (way == Way::Proxy || node.is_some()) {
+                // On a busy machine a timeout can pass before the handler has begun.
+                assert!(worker.seen.times("poison") <= 3, "{way:?} {kind}");
+            } else {
+                // The library excuses a call that began late, and a classic queue's count goes with a lost ack.
+                assert_eq!(headers(&dead)["lazaret-guard-attempts"], "3", "{way:?} {kind}");
+            }
         }
     }
 }

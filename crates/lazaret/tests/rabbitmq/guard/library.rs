@@ -104,7 +104,7 @@ fn it_sets_the_consumer_timeout_and_warns_before_it() {
     let warned = Seen::default();
     let own = warned.clone();
     // Without the management API it takes the timeout to hold, also where the broker ignores it.
-    let guard = blind_library("work").limit(1).consumer_timeout(Duration::from_millis(1000));
+    let guard = blind_library("work").limit(1).consumer_timeout(Duration::from_secs(4));
     let _worker = Worker::in_library(
         &shop,
         guard.on_near_timeout(move |message| _ = own.add(&id_of(message))),

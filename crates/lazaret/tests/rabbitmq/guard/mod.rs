@@ -71,7 +71,7 @@ impl Shop {
 
     /// A timeout can also pass before the guard's ack, and then there are two copies.
     #[track_caller]
-    fn await_timed_out_poison(&self, work: &str, dead: &str) {
+    fn await_timed_out_poison(&self, work: &str, dead: &str) -> Content {
         let mut stirred = Instant::now();
         lazaret_lab::wait_until("its timeouts have ended it", || {
             // 4.3 can fail to set its timer for the next timeout until the queue has something else to do.
@@ -82,7 +82,9 @@ impl Shop {
             }
             self.has_queue(dead) && self.depth(dead) > 0
         });
-        assert_eq!(self.drain_ids(dead)[0], "poison", "{dead}");
+        let first = self.drain(dead).remove(0).content;
+        assert_eq!(message_id(&first), "poison", "{dead}");
+        first
     }
 
     #[track_caller]
