@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::blob::ZeroBlob;
+use rusqlite::config::DbConfig;
 use rusqlite::{CachedStatement, Connection, ErrorCode, MAIN_DB, OpenFlags, params_from_iter};
 
 use super::{Access, Database, Lock, Migration, Row, ToSql, Value};
@@ -85,6 +86,8 @@ impl Sqlite {
         .map_err(|cause| file_error(&path)(io::Error::other(cause)))?;
         db.busy_timeout(BUSY_TIMEOUT)?;
         db.set_prepared_statement_cache_capacity(96);
+        // Otherwise some statements are compiled again whenever a parameter changes.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         let own = Self { db, path };
         let is_current = own.format(migrations)? == migrations.len();
         own.db.execute_batch(
