@@ -29,7 +29,7 @@ const ACTIVEMQ_THREADS: &str = "5";
 const PATIENT_SUITE: &str = "watching";
 const BROKERS: [&str; 5] = ["3.13", "4.2", "4.3", "5", "6"];
 /// Left out on the older brokers unless one is asked for by name, which keeps a whole run under half an hour.
-const SLOWEST_TESTS: [&str; 11] = [
+const SLOWEST_TESTS: [&str; 15] = [
     "rights::",
     "unanswered::",
     "connecting::tls",
@@ -41,6 +41,10 @@ const SLOWEST_TESTS: [&str; 11] = [
     "far_larger_than_the_brokers_memory",
     "behind_a_long_backlog",
     "through_openwire_alone",
+    "that_cannot_be_confirmed",
+    "a_canary_misses_neither",
+    "whose_time_has_passed",
+    "that_jolokia_does_not_show",
 ];
 
 #[derive(Parser)]

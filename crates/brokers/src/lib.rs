@@ -83,7 +83,7 @@ pub trait Broker: Send + Sync {
 
     async fn courier(&self, errand: Errand) -> Result<Box<dyn Courier>>;
 
-    /// Ready messages, or `None` if the broker does not say.
+    /// Ready messages, and 0 if there is no such queue. `None` if it may hold some, and the broker does not say.
     async fn depth(&self, queue: &str) -> Result<Option<u64>>;
 
     /// `None` if there is no such queue.
@@ -91,6 +91,11 @@ pub trait Broker: Send + Sync {
 
     /// `None` if the broker keeps no statistics. `waits` are the wait queues on its failure path.
     async fn activity(&self, queue: &str, waits: &[String]) -> Result<Option<Activity>>;
+
+    /// For [`Activity::first_held`], on a broker whose counters do not show a consumer's retries.
+    async fn first_replayed(&self, _queue: &str) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// All that `check` judges. Reads no message.
     async fn configuration(&self, all_vhosts: bool) -> Result<Configuration>;

@@ -25,6 +25,8 @@ pub struct Settings {
     pub max_length: Option<u64>,
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
+    /// A publish that it refuses is dead-lettered as well.
+    pub dead_letters_refused: bool,
     /// Milliseconds. `None` leaves it to the broker's own setting, where the queue's type has timeouts at all.
     pub consumer_timeout: Option<u64>,
     /// The shortest delay of a retry, in milliseconds, if returns that do not count are delayed too.
@@ -87,12 +89,11 @@ impl<'a> Layers<'a> {
     pub(crate) fn resolve(&self, kind: QueueKind, behaviour: &Behaviour) -> Settings {
         let quorum = kind == QueueKind::Quorum;
         let policy_overflow = self.policies("overflow").next().and_then(Value::as_str).filter(|_| quorum);
-        let overflow = match policy_overflow.or_else(|| self.argument_first("overflow")) {
-            Some("reject-publish") => Overflow::RejectPublish,
-            // Quorum queues lack this strategy and fall back to dropping.
-            Some("reject-publish-dlx") if !quorum => Overflow::RejectPublish,
-            _ => Overflow::DropHead,
-        };
+        let strategy = policy_overflow.or_else(|| self.argument_first("overflow"));
+        // Quorum queues lack this strategy and fall back to dropping.
+        let dead_letters_refused = !quorum && strategy == Some("reject-publish-dlx");
+        let refuses = dead_letters_refused || strategy == Some("reject-publish");
+        let overflow = if refuses { Overflow::RejectPublish } else { Overflow::DropHead };
         let asks_at_least_once =
             quorum && self.argument_first("dead-letter-strategy") == Some("at-least-once");
         let policy_expires = self.policies("expires").filter_map(Value::as_u64).min();
@@ -111,6 +112,7 @@ impl<'a> Layers<'a> {
             delivery_limit: self.delivery_limit(behaviour).filter(|_| quorum),
             dead_letter_exchange: self.argument_first("dead-letter-exchange").map(Into::into),
             dead_letter_key: self.argument_first("dead-letter-routing-key").map(Into::into),
+            dead_letters_refused,
             asks_at_least_once,
             at_least_once: asks_at_least_once && overflow == Overflow::RejectPublish,
             message_ttl: self.lowest("message-ttl"),

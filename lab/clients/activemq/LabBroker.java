@@ -95,6 +95,7 @@ public final class LabBroker {
         broker.getManagementContext().setCreateConnector(false);
         broker.getSystemUsage().getMemoryUsage().setLimit(Long.getLong("memory", 64 << 20));
         broker.setAdvisorySupport(!Boolean.getBoolean("noAdvisories"));
+        broker.setEnableStatistics(!Boolean.getBoolean("noCounts"));
         broker.setDestinationPolicy(policies());
         var login = new SimpleAuthenticationPlugin();
         login.setUserPasswords(Map.of("lab", "s3cret-pw"));

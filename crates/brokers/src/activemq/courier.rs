@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use lazaret_core::check::activemq::SHARED_DLQ;
 use lazaret_core::replay::{Outgoing, Skip};
-use lazaret_core::{LetterId, Result, jms};
+use lazaret_core::{LetterId, Millis, Result, jms};
 use lazaret_openwire::schema::{QUEUE, TOPIC};
 use lazaret_openwire::{Connection, Error as Failure, Event, Field, Object, Thrown};
 use lazaret_topology::Role;
@@ -26,6 +26,8 @@ const SHRINK_AFTER: Duration = Duration::from_secs(25);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(60);
 const HELD_UP_AFTER: Duration = Duration::from_secs(5);
 const QUEUES_FRESH_FOR: Duration = Duration::from_secs(20);
+/// Enough for the way to the broker, and for clocks that differ a little.
+const LEAST_LIFE: Millis = 60_000;
 
 type Outcomes = Vec<(LetterId, Outcome)>;
 
@@ -56,7 +58,8 @@ pub(super) struct Producer {
     /// Sending to any other queue would create it.
     queues: BTreeMap<String, Role>,
     listed_at: Instant,
-    routes: BTreeMap<(bool, String), Arc<Route>>,
+    /// By whether the letter was quarantined, whether it has expired, and its target.
+    routes: BTreeMap<(bool, bool, String), Arc<Route>>,
     connection: Option<Connection>,
     queued: VecDeque<Queued>,
     filling: Option<Filling>,
@@ -69,6 +72,16 @@ pub(super) struct Producer {
     last_answer: Instant,
     /// Targets that have taken a letter. The first goes alone, so that a refusal costs no more.
     proven: BTreeSet<String>,
+}
+
+fn is_quarantined(letter: &Outgoing) -> bool {
+    letter.reason == "quarantined" || letter.message.exchange == jms::QUARANTINED
+}
+
+/// The broker would accept a quarantined letter whose expiration has passed, and deliver it to nobody.
+fn has_expired(letter: &Outgoing) -> bool {
+    let is_over = |wire: Object| (1..lazaret_core::now() + LEAST_LIFE).contains(&wire.number("expiration"));
+    is_quarantined(letter) && jms::envelope(&letter.message).is_some_and(is_over)
 }
 
 impl Producer {
@@ -94,16 +107,16 @@ impl Producer {
         producer.refresh(true).await.map(|()| producer)
     }
 
-    fn new_route(&self, target: &str, is_quarantined: bool) -> Route {
-        // A letter that was dead-lettered will die into the same queue again. For others there are the usual names.
+    fn new_route(&self, target: &str, is_quarantined: bool, has_expired: bool) -> Route {
+        // A dead letter that returns to its origin will die into the same queue again. For others there are the usual names.
+        let may_die_elsewhere = (is_quarantined || self.errand.chosen_target) && !self.errand.restore;
         let usual = [SHARED_DLQ.into(), format!("{SHARED_DLQ}.Queue.{target}"), format!("DLQ.{target}")];
         let own = self
             .queues
             .iter()
             .filter(|(name, role)| **role == Role::DeadLetter && name.contains(target))
             .map(|(name, _)| name.clone());
-        let possible: BTreeSet<String> =
-            usual.into_iter().chain(own).filter(|_| is_quarantined && !self.errand.restore).collect();
+        let possible: BTreeSet<String> = usual.into_iter().chain(own).filter(|_| may_die_elsewhere).collect();
         let is_topic = target.starts_with(jms::TOPIC_PREFIX);
         Route {
             way: if is_topic {
@@ -112,7 +125,8 @@ impl Producer {
                 "persistent and in transactions"
             },
             possible_catchers: possible.into_iter().collect(),
-            warning: is_topic.then_some("subscribers that had processed it get it again"),
+            warning: (is_topic.then_some("subscribers that had processed it get it again"))
+                .or(has_expired.then_some("its time to live is over or nearly so, and is removed")),
             ..Route::default()
         }
     }
@@ -233,9 +247,9 @@ impl Courier for Producer {
             }
             () => {}
         }
-        let key = (letter.reason == "quarantined", target.to_owned());
+        let key = (is_quarantined(letter), has_expired(letter), target.to_owned());
         if !self.routes.contains_key(&key) {
-            self.routes.insert(key.clone(), self.new_route(target, key.0).into());
+            self.routes.insert(key.clone(), self.new_route(target, key.0, key.1).into());
         }
         Ok(self.routes[&key].clone())
     }
@@ -258,8 +272,7 @@ impl Courier for Producer {
             "first_for_consumer",
             "original_transaction_id",
         ];
-        let lifetime = (letter.message.exchange != jms::QUARANTINED && letter.reason != "quarantined")
-            .then_some("expiration");
+        let lifetime = (!is_quarantined(&letter) || has_expired(&letter)).then_some("expiration");
         for field in delivery
             .into_iter()
             .chain(lifetime)

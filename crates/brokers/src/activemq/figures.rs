@@ -8,7 +8,7 @@ use lazaret_topology::{Role, is_named_dead};
 
 use super::ActiveMq;
 use super::jolokia::Figures;
-use super::link::{Browse, PAGE};
+use super::link::{Browse, PAGE, SURELY_FITS, Seen};
 use crate::{QueueReport, Room};
 
 /// A browse makes the broker load the queue, so it is not repeated at every look.
@@ -17,7 +17,11 @@ const BROWSE_INTERVAL: std::time::Duration = std::time::Duration::from_millis(50
 impl ActiveMq {
     pub(super) async fn report_queues(&self) -> Result<Vec<QueueReport>> {
         let (figures, survey) = match &self.jolokia {
-            Ok(jolokia) => (jolokia.queues().await?, None),
+            Ok(jolokia) => {
+                // Of two queues such as `a:b` and `a_b`, only the first gets an MBean.
+                let (figures, survey) = tokio::join!(jolokia.queues(), self.link.survey());
+                (figures?, survey.ok().flatten())
+            }
             Err(cause) => {
                 let blind = || {
                     Error::refused(format!(
@@ -77,18 +81,31 @@ impl ActiveMq {
             consumers: consumers.unwrap_or(0),
             ..Room::default()
         };
-        Ok(match &self.jolokia {
-            _ if name.starts_with(jms::TOPIC_PREFIX) => Some(Room::default()),
-            Ok(jolokia) => {
-                jolokia.queue(name).await?.map(|own| room(own.count("QueueSize"), own.count("ConsumerCount")))
-            }
-            Err(_) => self
-                .report_queues()
-                .await?
-                .iter()
-                .find(|queue| queue.name == name)
-                .map(|queue| room(None, queue.consumers)),
-        })
+        if name.starts_with(jms::TOPIC_PREFIX) {
+            return Ok(Some(Room::default()));
+        }
+        if let Some(own) = self.figures(name).await? {
+            return Ok(Some(room(own.count("QueueSize"), own.count("ConsumerCount"))));
+        }
+        let listed = self.report_queues().await?.into_iter().find(|queue| queue.name == name);
+        Ok(listed.map(|queue| room(queue.depth, queue.consumers)))
+    }
+
+    pub(super) async fn measure_depth(&self, queue: &str) -> Result<Option<u64>> {
+        if let Some(size) = self.ready(queue).await? {
+            return Ok(Some(size));
+        }
+        // A browse would create it.
+        if self.measure_room(queue).await?.is_none() {
+            return Ok(Some(0));
+        }
+        let seen = self.browse_head(queue).await?;
+        Ok(seen.is_whole().then_some(seen.messages))
+    }
+
+    /// Goes only as far as a browse can prove that it has seen all.
+    async fn browse_head(&self, queue: &str) -> Result<Seen> {
+        self.link.count(Browse { queue, selector: None, most: PAGE }, SURELY_FITS).await
     }
 
     pub(super) async fn measure_activity(&self, name: &str) -> Result<Activity> {
@@ -117,22 +134,26 @@ impl ActiveMq {
             .await?
             .ok_or_else(|| Error::unavailable(format!("queue {queue} is gone")))?
             .consumers;
-        let mut first = 0;
-        let mut note = |message: lazaret_openwire::Object| {
-            first = message.object("message_id").map_or(0, |id| id.number("sequence") as u64);
-            Ok(false)
-        };
-        let seen = self
-            .link
-            .browse(Browse { queue, selector: Some("lazaret_id IS NOT NULL"), most: 1 }, &mut note)
-            .await?;
-        let mut backlog = seen.messages;
+        let first = self.find_replayed(queue).await?;
+        let mut backlog = u64::from(first.is_some());
         if backlog == 0 {
             // A selector gives up at the first page without a match, so in a long queue they may be further on.
-            let all =
-                self.link.browse(Browse { queue, selector: None, most: PAGE }, &mut |_| Ok(true)).await?;
+            let all = self.browse_head(queue).await?;
             backlog = if all.is_whole() { 0 } else { all.messages };
         }
-        Ok(Activity { backlog, consumers, completed: None, delivered: first, ..Activity::default() })
+        Ok(Activity { backlog, consumers, completed: None, first_held: first, ..Activity::default() })
+    }
+
+    /// The sequence number of the first replayed letter among the messages that the broker has loaded.
+    pub(super) async fn find_replayed(&self, queue: &str) -> Result<Option<u64>> {
+        let mut first = None;
+        let mut note = |message: lazaret_openwire::Object| {
+            first = Some(message.object("message_id").map_or(0, |id| id.number("sequence") as u64));
+            Ok(false)
+        };
+        self.link
+            .browse(Browse { queue, selector: Some("lazaret_id IS NOT NULL"), most: 1 }, &mut note)
+            .await?;
+        Ok(first)
     }
 }

@@ -72,6 +72,8 @@ pub(super) struct Jolokia {
     http: Http,
     /// The broker's MBean, whose keys start those of its queues.
     pub(super) broker: String,
+    /// Whether the broker counts each queue's messages and consumers.
+    pub(super) has_counts: bool,
     /// The agent's `maxCollectionSize`, if it has one and tells.
     longest: Option<usize>,
     /// Each queue's MBean, in whose name the broker has replaced some characters.
@@ -88,9 +90,12 @@ impl Jolokia {
             return Err(Error::unavailable("over TLS it is used only when --management gives its URL"));
         }
         let http = Http::new(urls, usual, (endpoint.user.clone(), endpoint.password.clone()), &endpoint.tls)?;
-        let mut jolokia = Self { http, broker: String::new(), longest: None, beans: Default::default() };
-        let (brokers, agent) =
-            tokio::join!(jolokia.read(BROKERS, &["BrokerId"]), jolokia.ask(json!({ "type": "version" })));
+        let mut jolokia =
+            Self { http, broker: String::new(), has_counts: false, longest: None, beans: Default::default() };
+        let (brokers, agent) = tokio::join!(
+            jolokia.read(BROKERS, &["BrokerId", "StatisticsEnabled"]),
+            jolokia.ask(json!({ "type": "version" }))
+        );
         let (brokers, settings) = (brokers?, Figures(agent.unwrap_or_default()["config"].take()));
         let own =
             brokers.as_object().into_iter().flatten().find(|(_, broker)| broker["BrokerId"] == broker_id);
@@ -100,7 +105,8 @@ impl Jolokia {
                 jolokia.http.address()
             ))
         };
-        jolokia.broker = own.ok_or_else(foreign)?.0.clone();
+        let (bean, attributes) = own.ok_or_else(foreign)?;
+        (jolokia.broker, jolokia.has_counts) = (bean.clone(), attributes["StatisticsEnabled"] != false);
         let limit = |setting| settings.count(setting).filter(|limit| *limit > 0);
         jolokia.longest = limit("maxCollectionSize").map(|longest| longest as usize);
         // One that cannot list the queues is better done without.
@@ -174,7 +180,7 @@ impl Jolokia {
         let known = self.beans.lock().await.get(name).cloned();
         match known {
             Some(bean) => {
-                // `a:b` and `a_b` have one MBean name, which passes on when its queue is deleted.
+                // `a:b` and `a_b` have one MBean name, which a new queue takes once its holder is deleted.
                 Ok(Some(self.read(&bean, &QUEUE_ATTRIBUTES).await?)
                     .filter(|own| own["Name"] == name)
                     .map(Figures))

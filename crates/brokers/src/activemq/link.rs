@@ -15,7 +15,7 @@ const SURVEY_FRESH_FOR: Duration = Duration::from_secs(1);
 pub(super) const PAGE: u64 = 200;
 /// What the broker counts for a message besides its content.
 pub(super) const MESSAGE_OVERHEAD: usize = 1024;
-const SURELY_FITS: u64 = 512 << 10;
+pub(super) const SURELY_FITS: u64 = 512 << 10;
 const BROWSE_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
@@ -49,7 +49,7 @@ impl Seen {
 }
 
 /// What the broker counts against its memory for a message.
-pub(super) fn memory_of(message: &Object) -> u64 {
+fn memory_of(message: &Object) -> u64 {
     let parts = ["content", "properties"].iter().filter_map(|part| message.bytes(part));
     parts.map(|bytes| bytes.len() as u64).sum::<u64>() + MESSAGE_OVERHEAD as u64
 }
@@ -193,6 +193,16 @@ impl Link {
             connection.close().await;
         }
         visiting.map(|_| seen)
+    }
+
+    /// A browse that ends once the broker has had to load `most_bytes`.
+    pub(super) async fn count(&self, browse: Browse<'_>, most_bytes: u64) -> Result<Seen> {
+        let mut bytes = 0;
+        let mut has_room = |message: Object| {
+            bytes += memory_of(&message);
+            Ok(bytes < most_bytes)
+        };
+        self.browse(browse, &mut has_room).await
     }
 
     pub(super) async fn close(&self) {

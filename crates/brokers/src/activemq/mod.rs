@@ -51,6 +51,9 @@ impl ActiveMq {
         let link = Link::connect(endpoint).await?;
         let jolokia = match Jolokia::connect(&link.endpoint, management, &link.server.id).await {
             Err(error) if management.is_some() => return Err(error),
+            Ok(found) if !found.has_counts => {
+                Err("with enableStatistics turned off, it would show every queue as empty".into())
+            }
             found => found.map_err(|error| error.message),
         };
         Ok(Self(Arc::new(Shared { link, jolokia })))
@@ -154,7 +157,7 @@ impl Broker for ActiveMq {
     }
 
     async fn depth(&self, queue: &str) -> Result<Option<u64>> {
-        self.ready(queue).await
+        self.measure_depth(queue).await
     }
 
     async fn room(&self, queue: &str) -> Result<Option<Room>> {
@@ -163,6 +166,10 @@ impl Broker for ActiveMq {
 
     async fn activity(&self, queue: &str, _: &[String]) -> Result<Option<Activity>> {
         self.measure_activity(queue).await.map(Some)
+    }
+
+    async fn first_replayed(&self, queue: &str) -> Result<Option<u64>> {
+        self.find_replayed(queue).await
     }
 
     async fn configuration(&self, _: bool) -> Result<Configuration> {

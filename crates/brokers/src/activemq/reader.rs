@@ -12,7 +12,7 @@ use lazaret_openwire::{Connection, Error as Failure, Event, Field, Object};
 use lazaret_topology::{OWN_PREFIX, Role};
 
 use super::ActiveMq;
-use super::link::{Browse, Seen, memory_of};
+use super::link::Browse;
 use crate::{Arrival, ReadPlan, Reader, Shortfall};
 
 const WINDOW: u64 = 4000;
@@ -151,15 +151,6 @@ impl QueueReader {
     }
 }
 
-async fn count(broker: &ActiveMq, queue: &str, selector: Option<&str>) -> Result<Seen> {
-    let mut bytes = 0;
-    let mut has_room = |message: Object| {
-        bytes += memory_of(&message);
-        Ok(bytes < MOST_LOADED)
-    };
-    broker.link.browse(Browse { queue, selector, most: u64::MAX }, &mut has_room).await
-}
-
 #[async_trait]
 impl Reader for QueueReader {
     async fn depth(&mut self) -> Result<Option<u64>> {
@@ -172,12 +163,14 @@ impl Reader for QueueReader {
             return Ok(None);
         }
         // A selector sees only what the broker has loaded, and only a browse without one loads more.
-        let loaded = count(&self.broker, queue, None).await?;
+        let count =
+            |selector| self.broker.link.count(Browse { queue, selector, most: u64::MAX }, MOST_LOADED);
+        let loaded = count(None).await?;
         let is_all = loaded.is_whole() || size.is_some_and(|size| size <= loaded.messages);
         let mut matches = loaded.messages;
         if selector.is_some() {
             self.reach = (!is_all).then_some(loaded.messages);
-            matches = count(&self.broker, queue, selector).await?.messages;
+            matches = count(selector).await?.messages;
         }
         // While reading gets on, a part is no depth: the capture would take all beyond it for late arrivals.
         Ok((is_all || matches == 0 || self.received == 0).then_some(matches))

@@ -95,6 +95,17 @@ impl Publisher {
         }
     }
 
+    /// One full queue nacks a letter that other subscribers have taken, or that it has dead-lettered.
+    fn outcome_of_nack(&self, target: &str) -> Outcome {
+        let Router { topology, errand, .. } = &self.router;
+        match errand.via_exchange
+            || topology.queue(target).is_some_and(|own| own.settings.dead_letters_refused)
+        {
+            true => Outcome::Unknown,
+            false => Outcome::Refused("the broker refused it, as it does when the queue is full".into()),
+        }
+    }
+
     pub(super) async fn new(rabbit: Rabbit, errand: Errand) -> Result<Self> {
         let (endpoint, management) = (&rabbit.link.endpoint, &rabbit.management);
         let is_impersonator = management.http.is_brokers_user && management.has_tag("impersonator");
@@ -366,8 +377,7 @@ impl Courier for Publisher {
             self.silent = nacking;
             return Err(error);
         }
-        let refusal = || Outcome::Refused("the broker refused it, as it does when the queue is full".into());
-        outcomes.extend(session.nacked.drain(..).map(|sent| (sent.id, refusal())));
+        outcomes.extend(session.nacked.drain(..).map(|sent| (sent.id, self.outcome_of_nack(&sent.target))));
         self.session = Some(session);
         Ok(())
     }

@@ -137,16 +137,26 @@ impl Rabbit {
         Ok(statistics.message_bytes_ready.filter(|_| statistics.messages_ready == Some(ready)))
     }
 
+    async fn counts_by_statistics(&self, name: &str) -> Result<(u64, u64)> {
+        let shown = self.management.statistics(name).await?;
+        shown.messages_ready.zip(shown.consumers).ok_or_else(|| {
+            Error::unavailable(format!("cannot see what {name} holds; ask for the read permission on it"))
+        })
+    }
+
     pub(super) async fn measure_activity(&self, name: &str, waits: &[String]) -> Result<Option<Activity>> {
         if !self.management.counts_traffic() {
             return Ok(None);
         }
         let statistics = self.management.statistics(name).await?;
         let queues: Vec<&str> = [name].into_iter().chain(waits.iter().map(String::as_str)).collect();
-        let answers = self.link.inspect_all(&queues).await?.into_iter().zip(&queues);
-        let live: Vec<_> = answers
-            .map(|(live, queue)| Ok(live.unless_busy(queue)?.counts().unwrap_or_default()))
-            .collect::<Result<_>>()?;
+        let mut live = Vec::new();
+        for (answer, queue) in self.link.inspect_all(&queues).await?.into_iter().zip(queues) {
+            live.push(match answer.unless_busy(queue)? {
+                Live::Hidden => self.counts_by_statistics(queue).await?,
+                answer => answer.counts().unwrap_or_default(),
+            });
+        }
         let ((ready, consumers), waiting) =
             live.split_first().map_or(((0, 0), &[][..]), |(own, waiting)| (*own, waiting));
         Ok(Some(Activity {
@@ -158,6 +168,7 @@ impl Rabbit {
             delivered: statistics.count("deliver_get"),
             redelivered: statistics.count("redeliver"),
             redeliveries_per_second: statistics.per_second("redeliver"),
+            first_held: None,
         }))
     }
 }

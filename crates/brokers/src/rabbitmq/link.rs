@@ -47,6 +47,10 @@ impl Live {
     }
 }
 
+pub(super) fn gone(queue: &str) -> Error {
+    Error::unavailable(format!("queue {queue} is gone, or its node is down"))
+}
+
 pub(super) struct Link {
     pub(super) endpoint: Endpoint,
     pub(super) server: Server,

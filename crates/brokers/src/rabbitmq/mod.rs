@@ -151,7 +151,7 @@ impl Broker for Rabbit {
         request: PeekRequest,
         on_message: &mut (dyn FnMut(Peeked) -> Result<bool> + Send),
     ) -> Result<Option<u64>> {
-        self.look(plan, request, on_message).await.map(Some)
+        self.look(plan, request, on_message).await
     }
 
     async fn reader(&self, plan: &ReadPlan, _follow: bool) -> Result<Box<dyn Reader>> {
@@ -163,7 +163,8 @@ impl Broker for Rabbit {
     }
 
     async fn depth(&self, queue: &str) -> Result<Option<u64>> {
-        Ok(self.link.inspect(queue).await?.counts().map(|(ready, _)| ready))
+        let live = self.link.inspect(queue).await?;
+        Ok(live.counts().map(|(ready, _)| ready).or((live == link::Live::Missing).then_some(0)))
     }
 
     async fn room(&self, queue: &str) -> Result<Option<Room>> {

@@ -6,7 +6,7 @@ use lazaret_amqp::{Channel, Connection, Delivery, Error as Failure, Event, Reque
 use lazaret_core::{Error, Message, Result, View, death};
 use lazaret_topology::{Budget, Counts, Fate, Layer, Queue, QueueKind, Topology};
 
-use super::link::Live;
+use super::link::{Live, gone};
 use super::protection::is_protected;
 use super::router::MessageHeaders;
 use super::{FRESH_FOR, Rabbit};
@@ -32,7 +32,7 @@ impl Rabbit {
         plan: &ReadPlan,
         request: PeekRequest,
         on_message: &mut (dyn FnMut(Peeked) -> Result<bool> + Send),
-    ) -> Result<u64> {
+    ) -> Result<Option<u64>> {
         let snapshot = self.snapshot(FRESH_FOR).await?;
         let (topology, behaviour) = (&*snapshot.topology, self.behaviour);
         let queue = self.find(topology, &plan.queue)?;
@@ -84,25 +84,28 @@ fn fate(topology: &Topology, queue: &Queue, view: &View<'_>) -> Fate {
 }
 
 impl Look<'_> {
-    /// A busy queue is no error here, since ending without a nack could count as a failed delivery.
-    async fn counts(&mut self) -> Result<(u64, u64)> {
-        let live = self.rabbit.link.inspect_all(&[&self.queue.name]).await?.pop();
-        Ok(live.and_then(Live::counts).unwrap_or_default())
+    /// `None` for a busy queue. That is no error, since ending without a nack could count as a failed delivery.
+    async fn counts(&mut self) -> Result<Option<(u64, u64)>> {
+        Ok(self.rabbit.link.inspect_all(&[&self.queue.name]).await?.pop().and_then(Live::counts))
     }
 
     /// Fetches messages, gives them all back whatever `visit` does, and returns the depth afterwards.
     ///
     /// It is one consumer and not a series of gets, which a quorum queue takes for as many consumers
     /// and returns in no order.
-    async fn pass(&mut self, visit: &mut (dyn FnMut(Message, Counts) -> Result<bool> + Send)) -> Result<u64> {
+    async fn pass(
+        &mut self,
+        visit: &mut (dyn FnMut(Message, Counts) -> Result<bool> + Send),
+    ) -> Result<Option<u64>> {
         let (link, queue) = (&self.rabbit.link, self.queue.name.as_str());
         // A quorum queue serves returned messages first, and puts newly returned ones behind those.
         // So the order survives only if every message that was returned before is fetched too.
         let PeekRequest { limit, disturbed } = self.request;
         let wanted = if self.queue.kind == QueueKind::Quorum { limit.max(disturbed) } else { limit };
-        let wanted = u64::from(wanted).min(self.counts().await?.0).min(u16::MAX.into());
+        let (ready, _) = link.inspect(queue).await?.counts().ok_or_else(|| gone(queue))?;
+        let wanted = u64::from(wanted).min(ready).min(u16::MAX.into());
         if wanted == 0 {
-            return Ok(0);
+            return Ok(Some(0));
         }
         let channel = self.connection.open_channel().await.map_err(link.explain())?;
         for request in [Request::Prefetch(wanted as u16), Request::Consume { queue, tag: CONSUMER_TAG }] {
@@ -139,15 +142,16 @@ impl Look<'_> {
                 None if !self.connection.is_mid_message() => silent_for += SILENCE,
                 _ => {}
             }
-            if silent_for >= SILENCE * if self.counts().await?.0 == 0 { 2 } else { 10 } {
+            if silent_for >= SILENCE * if matches!(self.counts().await?, Some((0, _))) { 2 } else { 10 } {
                 return Ok(None);
             }
         }
     }
 
-    async fn give_back(&mut self, channel: Channel, fetched: u64) -> Result<u64> {
+    async fn give_back(&mut self, channel: Channel, fetched: u64) -> Result<Option<u64>> {
         let link = &self.rabbit.link;
-        let (before, consumers) = self.counts().await?;
+        let (goal, consumers) =
+            self.counts().await?.map_or((u64::MAX, 0), |(ready, consumers)| (ready + fetched, consumers));
         // Where a nack counts anyway, closing the channel is better: it never moves messages to the tail.
         let by_nack = !self.topology.behaviour.nack_counts;
         let returned = match by_nack {
@@ -158,11 +162,13 @@ impl Look<'_> {
         self.connection.flush();
         // A close that overtakes the nack would count as a failed delivery.
         let deadline = Instant::now() + if consumers > 0 { BACK_WITHIN / 6 } else { BACK_WITHIN };
-        let mut depth = self.counts().await?.0;
-        while depth < before + fetched && Instant::now() < deadline {
+        let depth = loop {
+            let depth = self.counts().await?.map(|(ready, _)| ready);
+            if depth >= Some(goal) || Instant::now() >= deadline {
+                break depth;
+            }
             tokio::time::sleep(Duration::from_millis(5)).await;
-            depth = self.counts().await?.0;
-        }
+        };
         if by_nack {
             self.connection.close_channel(channel).await.map_err(link.explain())?;
         }

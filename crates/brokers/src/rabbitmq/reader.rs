@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use lazaret_amqp::{Channel, Closed, Connection, Delivery, Error as Failure, Event, Request, TableBuilder};
+use lazaret_core::text::counted;
 use lazaret_core::{Error, Result};
 use lazaret_topology::QueueKind;
 
 use super::figures::SETTINGS_FRESH_FOR;
-use super::link::{Live, inspect_on};
+use super::link::{Live, gone, inspect_on};
 use super::{Rabbit, own_name};
 use crate::{Arrival, ReadPlan, Reader, Shortfall};
 
@@ -21,6 +22,8 @@ const WINDOW_BYTES: u64 = 16 << 20;
 const FIRST_ROUND: u64 = 16;
 /// The broker takes a moment to notice that the last holder of the lock has died.
 const LOCK_PATIENCE: Duration = Duration::from_secs(6);
+/// After a failure a capture reads one message at a time, so it is better to wait.
+const BUSY_PATIENCE: Duration = Duration::from_secs(30);
 /// A classic queue writes its acks some time after it applies them, and a cluster takes time to agree on them.
 const ACK_LAG: Duration = Duration::from_secs(1);
 /// Until then the statistics may be from before the reader was opened.
@@ -47,12 +50,14 @@ pub(super) struct QueueReader {
     has_net: bool,
     is_classic: bool,
     is_replicated: bool,
-    /// A quorum queue that has no leader, or a slow one, is given as empty. Only a get waits for the truth.
+    /// A quorum queue that has no leader is given as empty. Only a get waits for the truth.
     needs_get: bool,
     last_get_was_dry: bool,
     opened_at: Instant,
     depths: Vec<u64>,
     other_consumers: u64,
+    /// By the statistics, which later count what this reader holds too.
+    held_at_first: u64,
     round: Option<Round>,
     /// Messages and their bytes, for the mean size.
     seen: (u64, u64),
@@ -66,7 +71,8 @@ impl QueueReader {
         let queue = plan.topology.as_ref().and_then(|topology| topology.queue(&plan.queue));
         let quorum = queue.filter(|queue| queue.kind == QueueKind::Quorum);
         let snapshot = rabbit.snapshot(SETTINGS_FRESH_FOR).await?;
-        let members = snapshot.statistics.get(&plan.queue).and_then(|shown| shown.members.as_array());
+        let shown = snapshot.statistics.get(&plan.queue);
+        let members = shown.and_then(|shown| shown.members.as_array());
         let mut reader = Self {
             connection: rabbit.link.open("capture").await?,
             rabbit,
@@ -82,6 +88,7 @@ impl QueueReader {
             opened_at: Instant::now(),
             depths: Vec::new(),
             other_consumers: 0,
+            held_at_first: shown.and_then(|shown| shown.messages_unacknowledged).unwrap_or(0),
             round: None,
             seen: (0, 0),
             stated_size: plan.bytes.unwrap_or(0) / plan.depth.unwrap_or(0).max(1),
@@ -211,19 +218,16 @@ impl Round {
 impl Reader for QueueReader {
     async fn depth(&mut self) -> Result<Option<u64>> {
         let names: Vec<_> = self.queues.iter().map(String::as_str).collect();
-        let found = inspect_on(&mut self.connection, &mut self.questions, &names)
-            .await
-            .map_err(self.rabbit.link.explain())?;
-        let gone = |name| Error::unavailable(format!("queue {name} is gone, or its node is down"));
-        let counts: Vec<_> = found
-            .into_iter()
-            .zip(names)
-            .map(|(live, name)| match live {
-                // The get that follows waits for the truth.
-                Live::Busy if self.needs_get => Ok((0, 0)),
-                _ => live.unless_busy(name)?.counts().ok_or_else(|| gone(name)),
-            })
-            .collect::<Result<_>>()?;
+        let deadline = Instant::now() + BUSY_PATIENCE;
+        let found = loop {
+            let found = inspect_on(&mut self.connection, &mut self.questions, &names).await;
+            match found.map_err(self.rabbit.link.explain())? {
+                found if found.contains(&Live::Busy) && Instant::now() < deadline => {}
+                found => break found,
+            }
+        };
+        let counts = |(live, name): (Live, _)| live.unless_busy(name)?.counts().ok_or_else(|| gone(name));
+        let counts: Vec<_> = found.into_iter().zip(names).map(counts).collect::<Result<_>>()?;
         self.other_consumers = counts.iter().map(|(_, consumers)| consumers).sum();
         self.depths = counts.into_iter().map(|(ready, _)| ready).collect();
         Ok(Some(self.depths.iter().sum()))
@@ -323,7 +327,17 @@ impl Reader for QueueReader {
 
     async fn shortfall(&mut self, remaining: u64) -> Result<Shortfall> {
         let cause = "the queue delivers none of what it still holds; another consumer may have priority, or be its single active consumer";
-        Ok(Shortfall { out_of_reach: (remaining > 0).then(|| cause.into()), expired: 0 })
+        let mut out_of_reach = (remaining > 0).then(|| cause.into());
+        if let Some(queue) =
+            self.queues.last().filter(|_| remaining == 0 && self.is_shared() && self.held_at_first > 0)
+        {
+            let shown = self.rabbit.management.statistics(queue).await?;
+            out_of_reach = shown.messages_unacknowledged.filter(|held| *held > 0).map(|held| {
+                let held = counted(held.min(self.held_at_first), "message");
+                format!("another consumer holds {held}. Stop it and capture again, or pass --follow to take them once released")
+            });
+        }
+        Ok(Shortfall { out_of_reach, expired: 0 })
     }
 
     async fn disconnect(&mut self) {

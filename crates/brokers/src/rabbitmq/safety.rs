@@ -4,7 +4,7 @@ use lazaret_core::text::{byte_size, counted, shell_word};
 use lazaret_core::{Error, Result};
 use lazaret_topology::{Overflow, Queue, QueueKind, Role, Settings};
 
-use super::link::Live;
+use super::link::{Live, gone};
 use super::protection::Protector;
 use super::{FRESH_FOR, Rabbit};
 use crate::{Purpose, ReadPlan};
@@ -68,7 +68,7 @@ impl Rabbit {
         check_role(queue, purpose)?;
         let live = self.link.inspect(name).await?;
         if live == Live::Missing {
-            return Err(Error::unavailable(format!("queue {name} is gone, or its node is down")));
+            return Err(gone(name));
         }
         let Live::Counts { ready, consumers } = live else {
             let user = &self.link.endpoint.user;
@@ -109,7 +109,12 @@ impl Rabbit {
         }
         let made_safe =
             match queue.settings.delivery_limit.filter(|limit| !protector.reach.is_safe(Some(*limit))) {
-                Some(limit) => remove_risk(&mut plan, &protector, limit, purpose),
+                Some(limit) => match remove_risk(&mut plan, &protector, limit, purpose) {
+                    Ok(()) if plan.change.is_none() && queue.role == Role::DeadLetter => {
+                        self.confirm_net(queue, Some(statistics)).await
+                    }
+                    other => other,
+                },
                 None => self.confirm_limit(queue, protector.reach, Some(statistics)).await,
             };
         match (made_safe, purpose) {

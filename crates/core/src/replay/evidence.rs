@@ -14,11 +14,13 @@ pub struct Activity {
     pub retrying: u64,
     pub consumers: u64,
     /// Acknowledged, or delivered to a consumer that does not acknowledge. `None` where the broker has
-    /// no counters: then `backlog` is of replayed letters only, and `delivered` marks the first of them.
+    /// no counters: then `backlog` is of replayed letters only.
     pub completed: Option<u64>,
     pub delivered: u64,
     pub redelivered: u64,
     pub redeliveries_per_second: f64,
+    /// Marks the first replayed letter that a look into the queue has found, where there was such a look.
+    pub first_held: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +46,7 @@ pub struct Watch {
 impl Activity {
     /// Changes whenever the consumers get on.
     pub fn progress(&self) -> u64 {
-        self.completed.unwrap_or(self.delivered)
+        self.first_held.or(self.completed).unwrap_or(0)
     }
 }
 
@@ -65,6 +67,7 @@ impl Watch {
             rise(|activity| activity.delivered).saturating_sub(redelivered) >= before.backlog + self.sent;
         match () {
             () if alive == 0 => Verdict::Alive,
+            () if now.first_held.is_some() => Verdict::Pending,
             () if now.completed.is_none() => {
                 if now.backlog == 0 {
                     Verdict::Alive
@@ -106,6 +109,7 @@ mod tests {
         assert_eq!(judge(passed), Verdict::Alive);
         assert_eq!(judge(Activity { redelivered: 900, delivered: 1010, ..passed }), Verdict::Looping);
         assert_eq!(judge(Activity { completed: Some(50), delivered: 50, ..passed }), Verdict::Pending);
+        assert_eq!(judge(Activity { first_held: Some(3), ..passed }), Verdict::Pending);
         for unproven in
             [Activity { retrying: 5, ..passed }, Activity { backlog: 0, completed: Some(0), ..passed }]
         {

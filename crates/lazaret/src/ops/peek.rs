@@ -74,7 +74,8 @@ pub async fn run(
         let letter = Letter {
             id,
             uid: Uid { nonce, first_id: id },
-            state: State::Captured,
+            // The message stays in its queue, so an import of this copy must not be replayed beside it.
+            state: State::InDoubt,
             class: "".into(),
             source: source.clone(),
             origin: cause.origin.as_deref().map(Into::into),

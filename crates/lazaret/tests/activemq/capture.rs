@@ -190,6 +190,22 @@ fn without_advisories_or_jolokia_it_does_not_report_no_queues() {
 }
 
 #[test]
+fn a_queue_that_jolokia_does_not_show_or_count_is_not_taken_for_missing_or_empty() {
+    // Both names give one MBean name.
+    let queues = ["a:b.DLQ", "a_b.DLQ"];
+    for options in [&[][..], &["-DnoCounts=true"]] {
+        let broker = ActiveMq::for_test(options);
+        queues.iter().for_each(|queue| broker.send(queue, 10, "{}"));
+        let cli = cli_for(&broker);
+        assert_eq!(column(cli.ok("queues")["queues"].as_array().unwrap(), "name"), json!(queues));
+        for queue in queues {
+            assert_eq!(cli.ok(&format!("capture {queue}"))["captured"], 10, "{queue} {options:?}");
+        }
+        assert_eq!(cli.ok("restore --all")["restored"], 20);
+    }
+}
+
+#[test]
 fn a_read_that_deletes_expired_entries_says_so_before_and_after() {
     let broker = ActiveMq::for_test(&[]);
     broker.send("unswept.DLQ", 2, "lasting");

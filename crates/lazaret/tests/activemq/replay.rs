@@ -116,6 +116,36 @@ fn letters_that_wait_behind_a_long_backlog_are_not_presumed_processed() {
 }
 
 #[test]
+fn a_canary_misses_neither_a_death_into_another_queue_nor_a_letter_stuck_beside_traffic() {
+    let broker = ActiveMq::for_test(&[]);
+    broker.send_and_fail("orders", 100, "order #");
+    let cli = cli_for(&broker);
+    cli.ok(&format!("capture {DLQ}"));
+    broker.java(&["listen", "own.orders", "order", "0"]);
+    let report = cli.partly("replay --all --to own.orders --settle 3s");
+    assert_eq!([&report["replayed"], &report["died_again"], &report["presumed_ok"]], [5, 5, 0]);
+
+    broker.java(&["listen", "orders", "order", "-1"]);
+    let replay = cli.spawn("replay --origin orders --settle 3s --yes --json");
+    wait_until("it is stuck on the canary", || broker.attribute("orders", "InFlightCount") == Some(5));
+    broker.java(&["listen", "orders", "", "0"]);
+    broker.send("orders", 40, "healthy");
+    let report = replay.wait().exits(1).json();
+    assert_eq!([&report["replayed"], &report["presumed_ok"]], [5, 0]);
+}
+
+#[test]
+fn a_quarantined_letter_whose_time_has_passed_still_arrives() {
+    let broker = ActiveMq::for_test(&[]);
+    broker.java(&["send", "idle", "3", "order #", "15000"]);
+    let (cli, latest) = (cli_for(&broker), lazaret_core::now() + 15_000);
+    assert_eq!(cli.ok("capture idle --selector 'n >= 0'")["captured"], 3);
+    wait_until("their time has passed", || lazaret_core::now() > latest);
+    cli.run("replay --all --yes").exits(0).says("time to live");
+    assert_eq!((broker.depth("idle"), broker.depth(DLQ)), (3, 0));
+}
+
+#[test]
 fn topics_and_duplicates_are_sent_only_when_asked_and_a_virtual_topic_to_its_queue_alone() {
     let broker = ActiveMq::for_test(&[]);
     let consumers = [

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use lazaret_lab::{message, wait_until};
+use lazaret_lab::{Answer, Consumer, message, wait_until};
 use serde_json::json;
 
 use crate::support::{Ran, column};
@@ -60,6 +60,17 @@ fn follow_takes_what_arrives_and_keeps_a_second_operator_out() {
     assert_eq!(following.interrupt().exits(0).json()["captured"], 10);
     assert_eq!(cli_for(&shop).ok("capture dlq")["captured"], 0);
     assert_eq!(shop.cli.count("in_doubt"), 0, "identical messages are no duplicates");
+}
+
+#[test]
+fn what_another_consumer_holds_is_not_passed_over_in_silence() {
+    let shop = Shop::new();
+    shop.kill((0..10).map(order));
+    let _holder = Consumer::start(&shop, "dlq", |_| Answer::Hold);
+    wait_until("the statistics show it", || {
+        shop.api("GET", "queues", &["dlq"], json!(null))["messages_unacknowledged"] == 10
+    });
+    shop.cli.run("capture dlq --yes").exits(1).says("another consumer holds 10 messages");
 }
 
 #[test]

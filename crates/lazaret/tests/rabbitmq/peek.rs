@@ -142,3 +142,16 @@ fn a_ttl_is_a_warning_and_a_change_of_depth_is_reported() {
     shop.cli.run("peek dlq --dry-run").exits(0).says("expire after 600000 ms").says("beyond 100 messages");
     shop.cli.run("peek dlq").exits(0).says("Read 1 of 3").says("the depth changed from 3 to 1");
 }
+
+#[test]
+fn what_a_peek_wrote_is_not_replayed_beside_its_originals() {
+    let shop = Shop::with_unlimited_dlq();
+    shop.kill((0..3).map(order));
+    shop.cli.ok("peek dlq --output seen.jsonl");
+    assert_eq!(shop.cli.ok("import seen.jsonl")["imported"], 3);
+    assert_eq!(shop.cli.classes("")[0]["count"], 3);
+    shop.cli.ok("capture dlq");
+    shop.cli.run("replay --all --yes").says("3 letters replayed");
+    assert_eq!(shop.cli.count("in_doubt"), 3);
+    assert_eq!(shop.drain_ids("orders"), message_ids(0..3));
+}

@@ -110,11 +110,8 @@ fn without_rights_it_prints_a_command_that_an_administrator_can_run() {
     assert_eq!(shop.cli.ok(&format!("capture dlq {reader}"))["captured"], 2);
 }
 
-#[test]
-fn a_protection_that_cannot_be_confirmed_is_not_trusted() {
-    let shop = Shop::with_exposed_dlq();
-    shop.kill_by_limit([0]);
-    // The relay keeps the queue's own report from ever showing the change.
+/// The port of a relay that keeps a queue's own report from ever showing its protection.
+fn blind_management() -> u16 {
     let hide = |_, piece: &mut Vec<u8>| {
         for column in [&b"delivery_limit"[..], b"effective_policy"] {
             while let Some(at) = piece.windows(column.len()).position(|window| window == column) {
@@ -123,9 +120,27 @@ fn a_protection_that_cannot_be_confirmed_is_not_trusted() {
         }
         true
     };
-    let port =
-        lazaret_lab::relay::start(Broker::from_environment().management.trim_start_matches("http://"), hide);
+    lazaret_lab::relay::start(Broker::from_environment().management.trim_start_matches("http://"), hide)
+}
+
+#[test]
+fn a_protection_that_cannot_be_confirmed_is_not_trusted() {
+    let shop = Shop::with_exposed_dlq();
+    shop.kill_by_limit([0]);
+    let port = blind_management();
     shop.cli.run(&format!("peek dlq --yes --management 127.0.0.1:{port}")).exits(3).says("does not confirm");
     let counts = crate::headers(&shop.drain("dlq")[0].content);
     assert!(counts["x-acquired-count"] != 1 && counts["x-delivery-count"] != 1, "it has been read: {counts}");
+}
+
+#[test]
+fn a_safety_net_that_cannot_be_confirmed_is_not_trusted_at_a_second_try() {
+    let shop = Shop::with_dlq("quorum", json!({ "x-delivery-limit": 2 }));
+    shop.kill([crate::order(0)]);
+    shop.cli.ok("protect dlq");
+    let port = blind_management();
+    shop.cli
+        .run(&format!("capture dlq --yes --management 127.0.0.1:{port}"))
+        .exits(3)
+        .says("does not confirm");
 }

@@ -237,6 +237,21 @@ fn via_exchange_names_every_queue_that_gets_a_copy() {
 }
 
 #[test]
+fn a_refusal_by_another_subscriber_leaves_the_letter_in_doubt() {
+    let shop = Shop::new();
+    shop.kill_and_capture((0..5).map(order));
+    for (queue, limit) in [("orders", 100), ("audit", 0)] {
+        let definition = json!({ "max-length": limit, "overflow": "reject-publish" });
+        shop.policy("policies", queue, &format!("^{queue}$"), definition);
+    }
+    shop.queue("audit", "classic", json!({}));
+    shop.bind("shop", "*.created", "audit");
+    let report = shop.cli.partly("replay --all --via-exchange");
+    shop.await_depth("orders", 5);
+    assert_eq!((&report["in_doubt"], shop.cli.count("waiting")), (&json!(5), 0));
+}
+
+#[test]
 fn another_broker_gets_copies_only_when_asked_and_the_state_stays() {
     let (shop, staging) = (Shop::new(), Shop::new());
     shop.kill_and_capture((0..3).map(order));

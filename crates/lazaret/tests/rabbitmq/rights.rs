@@ -1,6 +1,7 @@
 //! Each command works with the rights that `docs/rights.md` gives it, and with one fewer says what is missing.
 
-use lazaret_lab::wait_until;
+use lazaret_lab::trouble::Client;
+use lazaret_lab::{Answer, Consumer, message, wait_until};
 use serde_json::json;
 
 use crate::support::{Cli, Ran};
@@ -47,7 +48,7 @@ fn looking_capturing_and_sending_need_only_their_own_rights() {
         .exits(0);
     assert_eq!(shop.drain_ids("orders"), ["m0", "m1"]);
 
-    let consumer = lazaret_lab::Consumer::start(&shop, "orders", |_| lazaret_lab::Answer::Ack);
+    let consumer = Consumer::start(&shop, "orders", |_| Answer::Ack);
     let canary = "replay --id L3 --settle 1s";
     // Earlier versions refuse only once there is something to read.
     if version() >= (4, 3) {
@@ -111,4 +112,22 @@ fn a_safety_net_and_watching_need_only_their_own_rights() {
     run_as(&shop, "monitoring", [NONE; 3], "diagnose orders --for 1s --json")
         .says("\"causes\"")
         .never_says(unnamed);
+}
+
+#[test]
+fn a_canary_sees_a_wait_queue_that_its_user_has_no_right_on() {
+    let shop = Shop::new();
+    shop.kill_and_capture((0..100).map(order));
+    let to = |queue| json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue });
+    let mut pause = to("retried");
+    pause["x-message-ttl"] = 2000.into();
+    shop.queue("pause", "classic", pause);
+    shop.queue("retried", "classic", to("pause"));
+    let _consumer = Consumer::start(&shop, "retried", |content| {
+        if content.body == "healthy" { Answer::Ack } else { Answer::DeadLetter }
+    });
+    let _traffic = Client::publisher(&shop, message("", "retried", "healthy", json!({})), 10);
+    let line = "replay --all --to retried --accept-risk --json";
+    let report = run_as(&shop, "management", [LOCK, DEFAULT_EXCHANGE, "^retried$"], line).exits(1).json();
+    assert_eq!([&report["replayed"], &report["presumed_ok"]], [5, 0]);
 }

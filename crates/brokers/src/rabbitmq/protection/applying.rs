@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use lazaret_amqp::{Request, Table, TableBuilder};
 use lazaret_core::text::{counted, shell_word};
 use lazaret_core::{Error, ErrorKind, Result};
-use lazaret_topology::{Arguments, Layer, Policy, Queue, QueueKind, Reach, own_name};
+use lazaret_topology::{Layer, Policy, Queue, QueueKind, Reach, own_name};
 use serde_json::json;
 
 use super::{Protector, Steps};
@@ -59,6 +59,21 @@ impl Rabbit {
         self.await_report(&queue.name, "its delivery limit is lifted", is_confirmed).await
     }
 
+    /// As [`Rabbit::confirm_limit`], for the exchange that leads to its safety net.
+    pub(crate) async fn confirm_net(&self, queue: &Queue, known: Option<Statistics>) -> Result<()> {
+        const KEY: &str = "dead-letter-exchange";
+        let is_confirmed = |shown: &Statistics| {
+            shown.effective_policy_definition[KEY].as_str() == queue.settings.dead_letter_exchange.as_deref()
+        };
+        // An argument is in force from the start.
+        if queue.arguments.contains_key(&format!("x-{KEY}"))
+            || known.is_some_and(|known| is_confirmed(&known))
+        {
+            return Ok(());
+        }
+        self.await_report(&queue.name, "its safety net is in force", is_confirmed).await
+    }
+
     async fn await_report(
         &self,
         queue: &str,
@@ -92,13 +107,13 @@ impl Rabbit {
                     self.declare_net(net).await.map_err(with_cure)?;
                 }
                 self.management.set_policy(&policy.name, Some(&json!(policy))).await.map_err(with_cure)?;
-                self.confirm_protection(queue, &policy.definition, net.is_some()).await
+                self.confirm_protection(queue, net.is_some()).await
             }
             Steps::Unprotect { queue } => self.remove_protection(queue).await,
         }
     }
 
-    async fn confirm_protection(&self, name: &str, definition: &Arguments, by_net: bool) -> Result<()> {
+    async fn confirm_protection(&self, name: &str, by_net: bool) -> Result<()> {
         let snapshot = self.snapshot(Duration::ZERO).await?;
         let queue = self.find(&snapshot.topology, name)?;
         let protector = Protector::new(self, &snapshot.topology, queue);
@@ -111,14 +126,10 @@ impl Rabbit {
                 "the policies for {name} changed while it was being protected, so nothing was read; try again"
             )));
         }
-        if !by_net {
-            return self.confirm_limit(queue, protector.reach, None).await;
+        match by_net {
+            true => self.confirm_net(queue, None).await,
+            false => self.confirm_limit(queue, protector.reach, None).await,
         }
-        let key = "dead-letter-exchange";
-        self.await_report(name, "its safety net is in force", |shown| {
-            shown.effective_policy_definition.get(key) == definition.get(key)
-        })
-        .await
     }
 
     pub(crate) async fn call_all(&self, requests: &[Request<'_>]) -> Result<()> {

@@ -82,10 +82,12 @@ pub(in crate::cli) async fn peek(session: &Session, args: PeekArgs) -> Result<St
         }
     });
     warnings.iter().for_each(warn);
+    // A fall in depth excuses reading less, but not for a peek that had all that it could hold.
+    let after = peek.depth_after.filter(|_| read < limit.into());
     let wanted = args
         .limit
         .map_or(if args.output.is_some() { u64::MAX } else { limit.into() }, u64::from)
-        .min(depth.into_iter().chain(peek.depth_after).min().unwrap_or(u64::MAX));
+        .min(depth.into_iter().chain(after).min().unwrap_or(u64::MAX));
     Ok(Status::done_if(read >= wanted))
 }
 

@@ -269,15 +269,20 @@ impl Capture {
         self.tail = Tail::default();
         self.is_owed |= self.twins.are_left();
         let (mut goal, mut late_rounds, mut dry_rounds, mut owed_since) = (None, 0, 0, None);
+        // The last round brought less than the queue had counted.
+        let mut is_short = false;
         loop {
             let depth = self.reader.depth().await.map_err(Fault::Broker)?;
             let (captured, is_empty) = (self.report.captured, depth == Some(0));
             let wanted = self.spec.limit.map_or(u64::MAX, |limit| limit.saturating_sub(captured));
             self.report.remaining = depth;
             observer.progress(captured, captured + depth.unwrap_or(0).min(wanted));
-            if let Some(depth) = depth.filter(|depth| !self.spec.follow && *depth > 0) {
+            // After a dry round the depth may be that of a part of the queue.
+            if let Some(depth) = depth.filter(|depth| !self.spec.follow && *depth > 0 && dry_rounds == 0) {
                 late_rounds += u32::from(captured >= *goal.get_or_insert(captured + depth));
             }
+            let is_late = late_rounds > LATE_ROUNDS && dry_rounds == 0;
+            let is_stuck = dry_rounds >= MOST_DRY_ROUNDS || (is_late && is_short);
             let may_go_on = wanted > 0 && !stop.is_requested() && self.request.is_none();
             if is_empty && self.is_owed {
                 self.is_owed = self.reader.may_withhold().await.map_err(Fault::Broker)?;
@@ -300,11 +305,11 @@ impl Capture {
                 (goal, late_rounds) = (None, 0);
                 self.check_in(false).await?;
                 stop.pause(WITHHELD_POLL).await;
-            } else if !self.spec.follow && wanted > 0 && (is_empty || dry_rounds >= MOST_DRY_ROUNDS) {
+            } else if !self.spec.follow && wanted > 0 && (is_empty || is_stuck) {
                 let shortfall = self.reader.shortfall(depth.unwrap_or(0)).await.map_err(Fault::Broker)?;
                 (self.report.out_of_reach, self.report.expired) = (shortfall.out_of_reach, shortfall.expired);
                 return self.leave(is_empty).await;
-            } else if !may_go_on || (late_rounds > LATE_ROUNDS && dry_rounds == 0) {
+            } else if !may_go_on || is_late {
                 return self.leave(is_empty).await;
             } else if self.spec.follow && self.planned_at.elapsed() > RECHECK {
                 self.recheck().await.map_err(Fault::Broker)?;
@@ -316,6 +321,7 @@ impl Capture {
                 stop.pause(if self.is_owed { WITHHELD_POLL } else { IDLE_POLL }).await;
             } else {
                 self.round(wanted.min(depth.unwrap_or(u64::MAX)), stop, observer).await?;
+                is_short = depth.is_some_and(|depth| self.report.captured - captured < depth.min(wanted));
                 dry_rounds = if self.report.captured == captured { dry_rounds + 1 } else { 0 };
                 if dry_rounds > 0 {
                     self.check_in(false).await?;

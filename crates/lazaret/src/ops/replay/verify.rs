@@ -10,6 +10,9 @@ use lazaret_core::replay::{Activity, Ramp, Verdict, Waiting, Watch};
 /// How long a running capture takes to store what has reached its queue.
 const CAPTURE_LAG: Duration = Duration::from_millis(500);
 
+/// What a capture may have fetched and not yet stored, which no depth counts.
+const MOST_FETCHED: u64 = 8000;
+
 /// A quorum queue's depth reaches the statistics in two steps of five seconds, and later on a busy broker.
 /// Giving up sooner would stop a good replay, or name the wrong reason.
 const LEAST_PATIENCE: Duration = Duration::from_secs(20);
@@ -26,11 +29,20 @@ pub(super) enum Ruling {
     NoEvidence(&'static str),
 }
 
-/// The dead-letter queues' backlog, and how far the vault has got.
+/// The dead-letter queues' backlog, and how far their captures have got.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Catchers {
-    pub(super) depth: u64,
+    /// `None` if it is unknown, and may be more than 0.
+    pub(super) depth: Option<u64>,
     pub(super) captured: u64,
+}
+
+/// A step looks alive, and the captures must get to the end of their queues before that counts.
+struct Awaited {
+    needed: u64,
+    reached_at: Option<Instant>,
+    /// The captures' count, and since when it has stood there.
+    progress: (u64, Instant),
 }
 
 struct Step {
@@ -43,8 +55,7 @@ struct Step {
     /// When its last letter was confirmed.
     sent_at: Option<Instant>,
     progress: (u64, Instant),
-    /// It looks alive, and the capture must get this far before that counts.
-    awaited: Option<(u64, Option<Instant>)>,
+    awaited: Option<Awaited>,
 }
 
 pub(super) struct Verifier {
@@ -109,6 +120,12 @@ impl Verifier {
         (classes, earlier)
     }
 
+    /// Whether the queue's counters alone would let the step pass.
+    pub(super) fn looks_alive(&self, activity: &Activity) -> bool {
+        let is_alive = |step: &Step| step.watch.judge(activity, step.started.elapsed()) == Verdict::Alive;
+        self.step.as_ref().is_some_and(|step| step.sent_at.is_some() && is_alive(step))
+    }
+
     /// `is_sent` says that all of the step's letters have an answer.
     pub(super) fn rule(
         &mut self,
@@ -138,13 +155,18 @@ impl Verifier {
                 ramp.pass(step.arrived.iter().copied());
                 Ruling::Passed(alive)
             }
+            Verdict::Alive
+                if step.awaited.as_ref().is_some_and(|awaited| now - awaited.progress.1 > patience) =>
+            {
+                Ruling::NoEvidence("its dead-letter queue holds messages that cannot be captured")
+            }
             Verdict::Alive => Ruling::Wait,
             Verdict::Pending if now - step.progress.1 < patience => Ruling::Wait,
             _ if !is_overdue => Ruling::Wait,
             _ if self.beside_loop && activity.backlog > step.watch.before.backlog => self.blame(ramp),
             Verdict::Unknown(why) => Ruling::NoEvidence(why),
             Verdict::Pending | Verdict::Looping => {
-                Ruling::NoEvidence("its consumers have stopped acknowledging")
+                Ruling::NoEvidence("its consumers have stopped acknowledging them")
             }
         };
         if ruling != Ruling::Wait {
@@ -172,10 +194,18 @@ impl Verifier {
 impl Step {
     /// Whether all that was in the dead-letter queues when the step first looked alive has been captured.
     fn is_witnessed(&mut self, catchers: Catchers, now: Instant) -> bool {
-        let (needed, reached_at) = self.awaited.get_or_insert((catchers.captured + catchers.depth, None));
-        if catchers.depth == 0 || catchers.captured >= *needed {
-            reached_at.get_or_insert(now);
+        let Catchers { depth, captured } = catchers;
+        // A capture that keeps up with a trickle has fetched little.
+        let needed = depth.map_or(u64::MAX, |depth| captured + depth + MOST_FETCHED.min(depth * 8));
+        let awaited =
+            self.awaited.get_or_insert(Awaited { needed, reached_at: None, progress: (captured, now) });
+        awaited.needed = awaited.needed.min(needed);
+        if captured >= awaited.needed {
+            awaited.reached_at.get_or_insert(now);
         }
-        reached_at.is_some_and(|at| now - at >= CAPTURE_LAG)
+        if captured != awaited.progress.0 || awaited.reached_at.is_some() {
+            awaited.progress = (captured, now);
+        }
+        awaited.reached_at.is_some_and(|at| now - at >= CAPTURE_LAG)
     }
 }

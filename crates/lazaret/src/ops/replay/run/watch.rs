@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use lazaret_core::text::counted;
 use lazaret_core::{ErrorKind, Result};
+use serde::Deserialize;
 
 use super::Run;
+use crate::ops::capture;
 use crate::ops::replay::StoppedClass;
 use crate::ops::replay::verify::{Catchers, Ruling};
 use crate::time::spoken;
@@ -63,16 +65,23 @@ impl Run<'_> {
         if target.is_finished() || target.verifier.is_none() {
             return Ok(());
         }
-        let Some(activity) = self.broker.activity(&target.name, &target.waits).await? else {
+        let Some(mut activity) = self.broker.activity(&target.name, &target.waits).await? else {
             self.pause_target(
                 index,
                 "the broker keeps no statistics, so there can be no evidence; --no-canary sends without it",
             );
             return Ok(());
         };
-        let mut catchers = Catchers { depth: 0, captured: self.context.vault().letters_taken()? };
+        if activity.backlog > 0 && target.verifier.iter().any(|verifier| verifier.looks_alive(&activity)) {
+            activity.first_held = self.broker.first_replayed(&target.name).await?;
+        }
+        let mut catchers = Catchers { depth: Some(0), captured: 0 };
         for queue in &target.catchers {
-            catchers.depth += self.broker.depth(queue).await?.unwrap_or(0);
+            if let Some(job) = capture::running(self.context, &self.broker.source(queue))? {
+                let report = capture::Report::deserialize(self.context.vault().job(job)?.report);
+                catchers.captured += report.unwrap_or_default().captured;
+            }
+            catchers.depth = catchers.depth.zip(self.broker.depth(queue).await?).map(|(sum, own)| sum + own);
         }
         // Deaths that were stored while the broker was being asked must count in this ruling.
         self.count_second_deaths()?;
