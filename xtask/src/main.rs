@@ -29,7 +29,7 @@ const ACTIVEMQ_THREADS: &str = "5";
 const PATIENT_SUITE: &str = "watching";
 const BROKERS: [&str; 5] = ["3.13", "4.2", "4.3", "5", "6"];
 /// Left out on the older brokers unless one is asked for by name, which keeps a whole run under half an hour.
-const SLOWEST_TESTS: [&str; 15] = [
+const SLOWEST_TESTS: [&str; 16] = [
     "rights::",
     "unanswered::",
     "connecting::tls",
@@ -43,6 +43,7 @@ const SLOWEST_TESTS: [&str; 15] = [
     "through_openwire_alone",
     "that_cannot_be_confirmed",
     "a_canary_misses_neither",
+    "beyond_the_guards_memory",
     "whose_time_has_passed",
     "that_jolokia_does_not_show",
 ];

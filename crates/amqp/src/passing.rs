@@ -119,6 +119,9 @@ pub enum Method<'a> {
         mechanism: &'a [u8],
         response: &'a [u8],
     },
+    TuneOk {
+        heartbeat: u16,
+    },
     Open {
         vhost: &'a [u8],
     },
@@ -187,6 +190,10 @@ impl<'a> Method<'a> {
                 mechanism: cursor.short()?,
                 response: cursor.long()?,
             },
+            (10, 31) => {
+                let (_channel_max, _frame_max) = (cursor.u16()?, cursor.u32()?);
+                Self::TuneOk { heartbeat: cursor.u16()? }
+            }
             (10, 40) => Self::Open { vhost: cursor.short()? },
             (10, 41) => Self::OpenOk,
             (10, 50) => Self::Close(farewell(cursor)?),

@@ -210,8 +210,10 @@ impl Removal {
             expiration: old.get(Property::Expiration),
         };
         let mut headers = TableBuilder::default();
-        for header in old.headers().filter(|header| !Label::replaces(header.name)) {
-            headers.field(header.name, header.field);
+        for (name, field) in
+            old.headers().filter_map(|header| Some((Label::keeps_as(header.name)?, header.field)))
+        {
+            headers.field(name, field);
         }
         label.headers(is_dead_letter).iter().for_each(|(name, value)| write(&mut headers, name, value));
         let new = old.with(Property::Headers, headers.as_table().0).without(Property::Expiration);

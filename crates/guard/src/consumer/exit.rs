@@ -21,6 +21,7 @@ use crate::policy::{
 /// One for the process, so that guards on one queue, and a guard that runs again, count together.
 static LEDGER: LazyLock<Ledger> = LazyLock::new(Ledger::default);
 const HEADER_FRAMING: u64 = 20;
+const PERSISTENT: u8 = 2;
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// A message that is not settled yet.
@@ -172,6 +173,25 @@ impl<'a> Exit<'a> {
         Held { message, case, arrived: Instant::now() }
     }
 
+    /// Whether it may have ended earlier processes, and the broker would drop it if it ended this one.
+    pub(super) fn crash_would_drop(&self, held: &Held) -> bool {
+        let Some((terms, ticket)) = held.case.filter(|(_, ticket)| ticket.may_be_copied) else {
+            return false;
+        };
+        match self.topology() {
+            Some(_) => {
+                terms.ends_with_channel(&ticket)
+                    && !self.way_out(&held.message).is_some_and(|way| way.is_sound())
+            }
+            None => ticket.failures > 0 && terms.is_last_chance(&ticket),
+        }
+    }
+
+    fn way_out(&self, message: &Message) -> Option<WayOut> {
+        let (topology, key) = (self.topology()?, message.routing_key().as_bytes());
+        Some(WayOut::find(&topology, topology.queue(&self.guard.queue)?, key, message))
+    }
+
     /// Returns once the message is safe elsewhere. Until then it stays unacknowledged.
     pub(super) async fn take_out(&self, mut held: Held, ground: Ground) {
         while let Err(why) = self.try_take_out(&held, &ground).await {
@@ -188,10 +208,7 @@ impl<'a> Exit<'a> {
     async fn try_take_out(&self, held: &Held, ground: &Ground) -> Result<(), String> {
         let (queue, message) = (&self.guard.queue, &held.message);
         let is_fresh = self.refresh(self.timeout().unwrap_or_default().oldest_usable(Instant::now())).await;
-        let topology = self.topology();
-        let way = topology.as_ref().and_then(|topology| {
-            Some(WayOut::find(topology, topology.queue(queue)?, message.routing_key().as_bytes(), message))
-        });
+        let way = self.way_out(message);
         let is_brokers_way_safe = is_fresh && way.as_ref().is_some_and(WayOut::is_sound);
         // At least once, the broker's dead-lettering is as safe, but cannot write an error or a doubt on the message.
         let needs_copy =
@@ -217,7 +234,7 @@ impl<'a> Exit<'a> {
                 Fallback::Broker | Fallback::Park => warn!(?queue, "cannot dead-letter a message: {why}"),
             }
         }
-        let mut parking = Parking::of(queue, topology.as_deref());
+        let mut parking = Parking::of(queue, self.topology().as_deref());
         parking.name = self.guard.parking_queue.clone().unwrap_or(parking.name);
         let route = Route { exchange: String::new(), key: parking.name.clone().into() };
         self.publish(&route, Some(&parking), held, ground).await.map_err(|(_, why)| why)?;
@@ -242,10 +259,13 @@ impl<'a> Exit<'a> {
             expiration: old.expiration().as_ref().map(|expiration| expiration.as_str().as_bytes()),
         };
         let mut headers = FieldTable::default();
-        let kept = message.headers().filter(|(name, _)| !Label::replaces(name.as_str().as_bytes()));
+        let kept = message.headers().filter_map(|(name, value)| {
+            let name = Label::keeps_as(name.as_str().as_bytes())?;
+            Some((ShortString::truncated(String::from_utf8_lossy(name)), value.clone()))
+        });
         let added =
             label.headers(is_dead_letter).into_iter().map(|(name, value)| (name.into(), encode(value)));
-        for (name, value) in kept.map(|(name, value)| (name.clone(), value.clone())).chain(added) {
+        for (name, value) in kept.chain(added) {
             headers.insert(name, value);
         }
         // lapin cannot take a property off, so the others are copied.
@@ -262,7 +282,9 @@ impl<'a> Exit<'a> {
             (old.cluster_id(), BasicProperties::with_cluster_id),
         ];
         new = names.into_iter().fold(new, |new, (value, with)| value.clone().into_iter().fold(new, with));
-        new = old.delivery_mode().iter().copied().fold(new, BasicProperties::with_delivery_mode);
+        // A quorum queue keeps every message on disk, and the classic queue that a blind guard parks in does not.
+        let mode = if self.topology().is_none() { Some(PERSISTENT) } else { *old.delivery_mode() };
+        new = mode.into_iter().fold(new, BasicProperties::with_delivery_mode);
         new = old.priority().iter().copied().fold(new, BasicProperties::with_priority);
         old.timestamp().iter().copied().fold(new, BasicProperties::with_timestamp)
     }

@@ -53,6 +53,8 @@ pub(super) struct Subscription<'a> {
     /// It fetches one message at a time. What a crash sent back comes first, and if it crashes the
     /// process again, it takes no neighbour with it.
     is_wary: bool,
+    /// Subscribing again would cost a single active consumer its turn. So it is never wary, and never fetches ahead.
+    takes_turns: bool,
     waiting: VecDeque<Held>,
     calls: HashMap<Id, Call>,
     tasks: JoinSet<Result<(), Failure>>,
@@ -95,7 +97,6 @@ impl<'a> Subscription<'a> {
         linger: Duration,
     ) -> Result<Self, Error> {
         let (known, stated) = (exit.timeout(), exit.guard.consumer_timeout);
-        // Subscribing again would cost a single active consumer its turn.
         let takes_turns = exit.topology().is_some_and(|topology| {
             let arguments = topology.queue(&exit.guard.queue).map(|queue| &queue.arguments);
             arguments.is_some_and(|arguments| arguments.contains_key("x-single-active-consumer"))
@@ -110,6 +111,7 @@ impl<'a> Subscription<'a> {
             tag: ShortString::default(),
             consumers: SelectAll::new(),
             is_wary: !takes_turns && exit.guard.prefetch != Some(1),
+            takes_turns,
             waiting: VecDeque::new(),
             calls: HashMap::new(),
             tasks: JoinSet::new(),
@@ -130,7 +132,8 @@ impl<'a> Subscription<'a> {
 
     async fn consume(&mut self) -> lapin::Result<()> {
         let guard = self.exit.guard;
-        let usual = guard.concurrency.saturating_mul(self.size).saturating_add(SPARE_PREFETCH);
+        let spare = if self.takes_turns { 0 } else { SPARE_PREFETCH };
+        let usual = guard.concurrency.saturating_mul(self.size).saturating_add(spare);
         let prefetch = guard.prefetch.unwrap_or(usual.try_into().unwrap_or(u16::MAX));
         self.channel.basic_qos(if self.is_wary { 1 } else { prefetch }, Default::default()).await?;
         let mut arguments = FieldTable::default();
@@ -215,7 +218,7 @@ impl<'a> Subscription<'a> {
         }
         let held = self.exit.admit(Message { delivery: delivery.into(), attempt: 1 });
         match held.case {
-            Some((terms, ticket)) if terms.is_exhausted(&ticket) => {
+            Some((terms, ticket)) if terms.is_exhausted(&ticket) || self.exit.crash_would_drop(&held) => {
                 let ground = Ground {
                     reason: Reason::Exhausted,
                     error: None,

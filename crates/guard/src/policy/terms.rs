@@ -151,7 +151,12 @@ impl Terms {
 
     /// Whether some return could be its last, so that its content may be needed.
     pub fn is_last_chance(&self, ticket: &Ticket) -> bool {
-        ticket.failures >= self.limit || self.broker_ends(ticket, How::Close)
+        ticket.failures >= self.limit || self.ends_with_channel(ticket)
+    }
+
+    /// Whether the broker's own limit ends it if its channel closes.
+    pub fn ends_with_channel(&self, ticket: &Ticket) -> bool {
+        self.broker_ends(ticket, How::Close)
     }
 
     fn broker_ends(&self, ticket: &Ticket, how: How) -> bool {

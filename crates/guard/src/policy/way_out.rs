@@ -179,14 +179,18 @@ pub struct Label<'a> {
 }
 
 impl Label<'_> {
-    /// Whether the copy must go without this header: `CC` would send it to more queues, and the rest is stale.
-    pub fn replaces(header: &[u8]) -> bool {
-        matches!(header, b"CC" | b"BCC" | b"x-death")
+    /// The name that a header has on the copy, if it stays. `CC` would send it to more queues, and the rest is stale.
+    pub fn keeps_as(header: &[u8]) -> Option<&[u8]> {
+        let is_replaced = matches!(header, b"CC" | b"BCC")
             || super::is_count_header(header)
             || DEATH_PREFIXES
                 .iter()
                 .chain([&HEADER_PREFIX])
-                .any(|prefix| header.starts_with(prefix.as_bytes()))
+                .any(|prefix| header.starts_with(prefix.as_bytes()));
+        match header {
+            b"x-death" => Some(b"lazaret-guard-earlier-deaths"),
+            _ => (!is_replaced).then_some(header),
+        }
     }
 
     /// As the broker writes them at a message's first death.

@@ -192,7 +192,11 @@ impl Channel {
         let Some((terms, ticket)) = terms.zip(message.ticket).filter(|_| !self.is_closing) else {
             return self.hand_over(message, has_room, link);
         };
-        if let Some(ground) = quarantine.or(terms.is_exhausted(&ticket).then_some(Ground::Exhausted)) {
+        // With no room for its content, it could not be saved from the broker's limit after one more failure.
+        let unsaveable = (!has_room && terms.ends_with_channel(&ticket)).then_some(Ground::BrokersLimit);
+        if let Some(ground) =
+            quarantine.or(terms.is_exhausted(&ticket).then_some(Ground::Exhausted)).or(unsaveable)
+        {
             return self.remove(message, ground, None, link);
         }
         let rank = match ticket.standing {

@@ -78,6 +78,7 @@ impl Session {
                     return self.refuse(refusal);
                 }
             }
+            Method::TuneOk { heartbeat } => self.heartbeat = Duration::from_secs(heartbeat.into()),
             Method::Open { vhost } if self.phase == Phase::LoggingIn => {
                 (self.vhost, self.phase) = (String::from_utf8_lossy(vhost).into(), Phase::Opening);
             }

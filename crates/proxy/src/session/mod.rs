@@ -74,6 +74,9 @@ pub(crate) struct Session {
     drain_by: Option<Instant>,
     /// When the first side hung up.
     ended_at: Option<Instant>,
+    /// As agreed with the broker. Zero is none.
+    heartbeat: Duration,
+    client_heard_at: Instant,
     is_saturated: bool,
     consumers_named: u64,
 }
@@ -114,6 +117,8 @@ impl Session {
             next_tick: None,
             drain_by: None,
             ended_at: None,
+            heartbeat: Duration::ZERO,
+            client_heard_at: Instant::now(),
             is_saturated: false,
             consumers_named: 0,
         }
@@ -169,6 +174,9 @@ impl Session {
     pub(crate) fn feed(&mut self, side: Side, bytes: &[u8]) {
         if self.inlet(side).is_over {
             return;
+        }
+        if side == Side::Client {
+            self.client_heard_at = self.link.now;
         }
         let mut waiting = std::mem::take(&mut self.inlet(side).waiting);
         if waiting.is_empty() {
@@ -262,6 +270,14 @@ impl Session {
         self.channels.values_mut().for_each(|channel| channel.forget_debts());
     }
 
+    /// As when a handler blocks the thread that sends heartbeats. The broker then hangs up without a word.
+    fn has_client_fallen_silent(&self) -> bool {
+        self.phase == Phase::Open
+            && !self.heartbeat.is_zero()
+            && self.wants(Side::Client)
+            && self.link.now - self.client_heard_at > self.heartbeat * 3 / 2
+    }
+
     /// `side` has hung up, or is to be treated so.
     pub(crate) fn end(&mut self, side: Side) {
         if std::mem::replace(&mut self.inlet(side).is_over, true) {
@@ -280,6 +296,9 @@ impl Session {
                     .for_each(|channel| channel.forget_debts());
             }
             Side::Broker => {
+                if self.has_client_fallen_silent() {
+                    self.abandon_all(Loss::Crash { is_only_suspect: false });
+                }
                 self.lose_broker();
                 self.phase = Phase::Closing;
             }

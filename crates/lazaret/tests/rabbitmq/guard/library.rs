@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use lazaret_amqp::{Properties, Property};
 use lazaret_guard::lapin::{Connection, ConnectionProperties};
 use lazaret_guard::{Error, Failure, Guard, Message};
 use lazaret_lab::{block_on, message, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::wire::Wire;
 use super::worker::{Act, Seen, Worker, blind_library, fail_poison, id_of, library};
@@ -118,8 +119,13 @@ fn it_sets_the_consumer_timeout_and_warns_before_it() {
 
 #[test]
 fn after_a_crash_it_fetches_one_message_at_a_time() {
+    fetches_singly(json!({ "x-delivery-limit": 2 }));
+    fetches_singly(json!({ "x-delivery-limit": 2, "x-single-active-consumer": true }));
+}
+
+fn fetches_singly(arguments: Value) {
     let shop = Shop::new();
-    work_queue(&shop, "work", "quorum", own_limit("quorum", 2));
+    work_queue(&shop, "work", "quorum", arguments);
     poison(&shop, "work", 50);
     let mut crashed = Wire::open(&shop.url());
     crashed.consume("work");
@@ -127,7 +133,9 @@ fn after_a_crash_it_fetches_one_message_at_a_time() {
     drop(crashed);
     shop.await_depth("work", 51);
     // If the first one crashes the process again, the others spend nothing.
-    let worker = Worker::in_library(&shop, library(&shop, "work"), |_, _, _| Act::Hang);
+    let login = &shop.broker.endpoint;
+    let guard = Guard::new("work").management(&shop.broker.management, &login.user, &login.password.0);
+    let worker = Worker::in_library(&shop, guard.grace(Duration::ZERO), |_, _, _| Act::Hang);
     wait_until("it has begun", || {
         healthy(50).iter().any(|id| worker.seen.times(id) > 0) || worker.seen.times("poison") > 0
     });
@@ -181,4 +189,27 @@ fn a_slip_in_its_settings_is_an_error() {
     assert!(fails(Guard::new("orders").management("mq:15672", "", "")).to_string().contains("http://"));
     assert!(matches!(fails(Guard::new("q".repeat(256))), Error::NameTooLong));
     assert!(fails(Guard::new("odrers")).to_string().contains("no queue 'odrers'"));
+}
+
+#[test]
+fn what_one_more_crash_would_drop_is_parked_on_disk_and_keeps_its_earlier_deaths() {
+    for is_blind in [false, true] {
+        let shop = Shop::new();
+        shop.queue("bare", "quorum", own_limit("quorum", 2));
+        let to_bare =
+            json!({ "x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "bare" });
+        shop.queue("delay", "classic", to_bare);
+        // A blind guard goes by no count on a message that has died before.
+        let first = if is_blind { "bare" } else { "delay" };
+        shop.publish([message("", first, "poison", json!({ "message_id": "poison", "delivery_mode": 1 }))]);
+        shop.await_depth("bare", 1);
+        shop.abandon("bare", 2);
+        let guard = if is_blind { blind_library("bare").limit(2) } else { library(&shop, "bare") };
+        let worker = Worker::in_library(&shop, guard, |_, _, _| Act::Hang);
+        let parked = shop.await_one("lazaret.parked.bare");
+        assert_eq!(worker.seen.times("poison"), 0);
+        assert_eq!(headers(&parked)["lazaret-guard-earlier-deaths"][0]["queue"] == "delay", !is_blind);
+        let mode = Properties::parse(&parked.properties).unwrap().get(Property::DeliveryMode);
+        assert_eq!(mode, Some(&[if is_blind { 2 } else { 1 }][..]));
+    }
 }

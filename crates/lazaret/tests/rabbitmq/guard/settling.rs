@@ -262,3 +262,38 @@ fn it_sets_the_consumer_timeout_and_counts_late_acks() {
     proxy.await_metric("double_processed_total", "client=\"late\"", 1.0);
     assert_eq!(wire.delivery().body, "slow", "the late ack has removed nothing");
 }
+
+#[test]
+fn a_handler_that_blocks_its_heartbeats_counts_as_a_crash() {
+    let shop = Shop::new();
+    work_queue(&shop, "work", "classic", json!({}));
+    poison(&shop, "work", 0);
+    let proxy = Proxy::start(&shop, "--limit 0", "");
+    let mut blocked = Wire::open_as(&proxy.url, "blocked", 3);
+    blocked.consume("work");
+    blocked.delivery();
+    blocked.await_hang_up();
+    let mut next = Wire::open(&proxy.url);
+    next.consume("work");
+    shop.await_poison_in("work.dlq");
+}
+
+#[test]
+fn last_attempts_beyond_the_guards_memory_are_not_left_to_be_dropped() {
+    let shop = Shop::new();
+    shop.queue("bare", "quorum", own_limit("quorum", 1));
+    shop.publish((0..9).map(|number| message("", "bare", vec![b'0' + number; 10 << 20], json!({}))));
+    let mut crashed = Wire::open(&shop.url());
+    crashed.consume("bare");
+    (0..9).for_each(|_| _ = crashed.delivery());
+    drop(crashed);
+    shop.await_depth("bare", 9);
+    let proxy = Proxy::start(&shop, "", "");
+    let mut wire = Wire::open(&proxy.url);
+    wire.consume("bare");
+    // Seven fit, and the guard keeps each until it is settled.
+    let tags = [(); 7].map(|()| wire.delivery().tag);
+    shop.await_queue("lazaret.parked.bare", 2);
+    tags.into_iter().for_each(|tag| wire.send(Request::Reject { tag, requeue: true }));
+    shop.await_depth("lazaret.parked.bare", 9);
+}
