@@ -14,7 +14,18 @@ pub enum Edge {
     End,
 }
 
+/// To some tools a capital M is months, and to others minutes.
+fn refuse_capital_m(text: &str) -> Result<()> {
+    match text.trim().strip_suffix('M').is_some_and(|number| number.trim().parse::<u64>().is_ok()) {
+        true => {
+            Err(Error::input("M can mean minutes or months; write m for minutes, or give days, such as 180d"))
+        }
+        false => Ok(()),
+    }
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration> {
+    refuse_capital_m(text)?;
     let span = text.trim().to_lowercase().parse::<Span>().ok();
     let duration =
         span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok());
@@ -22,6 +33,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
 }
 
 pub fn parse_moment(text: &str, edge: Edge) -> Result<Millis> {
+    refuse_capital_m(text)?;
     moment(text, edge, &ZonedDateTime::now())
         .map(|moment| moment.as_millisecond())
         .ok_or_else(|| Error::input("write a time such as 2h, yesterday, 14:00, 2027-01-02, \"2027-01-02 14:00\" or 2027-01-02T14:00:00Z"))
@@ -53,8 +65,8 @@ fn moment(text: &str, edge: Edge, now: &ZonedDateTime) -> Option<Timestamp> {
         (Some(date), _) if clock.is_empty() => date.into(),
         (Some(date), _) => date.to_datetime(clock_time(clock)?),
         (_, Some(time)) => {
-            // At 3 a.m., "since 23:00" means last night.
-            let is_ahead = edge == Edge::Start && time > now.with_time_zone(zone.clone()).time();
+            // At 3 a.m., 23:00 means last night.
+            let is_ahead = time > now.with_time_zone(zone.clone()).time();
             (if is_ahead { today.yesterday().ok()? } else { today }).to_datetime(time)
         }
         _ => match text.parse::<Span>() {
@@ -95,6 +107,7 @@ mod tests {
             ("yesterday", Edge::Start, "2026-12-31T23:00:00Z"),
             ("yesterday", Edge::End, "2027-01-01T23:00:00Z"),
             ("23:00", Edge::Start, "2027-01-01T22:00:00Z"),
+            ("23:30", Edge::End, "2027-01-01T22:30:00Z"),
             ("2027-01-02 14:00", Edge::End, "2027-01-02T13:00:00Z"),
             ("2027-01-02T14:00", Edge::End, "2027-01-02T13:00:00Z"),
             ("2027/1/2 9:05 UTC", Edge::Start, "2027-01-02T09:05:00Z"),

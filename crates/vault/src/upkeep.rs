@@ -8,7 +8,7 @@ use lazaret_core::{LetterId, State};
 use crate::open::{array, id_array};
 use crate::sql::file_error;
 use crate::tallies::{Tallies, code, state_at};
-use crate::{Error, Result, Vault, chunk};
+use crate::{Error, Result, Row, Vault, chunk};
 
 /// Where every letter that was ever taken in is now. `captured` is the sum of the rest.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
@@ -137,6 +137,11 @@ impl Vault {
     /// The bytes that the vault's content takes.
     pub fn size(&self) -> Result<u64> {
         self.db.size()
+    }
+
+    /// About what pruning the letter takes off [`Vault::size`].
+    pub fn size_of(&self, letter: &Row) -> u64 {
+        u64::from(letter.size) + self.db.bytes_beside_message()
     }
 
     /// `None` for a server, which does not say.

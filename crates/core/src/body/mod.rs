@@ -143,6 +143,15 @@ impl<'a> Unpacked<'a> {
         .then_some(text)
     }
 
+    /// The reverse of [`Unpacked::text`], with any byte order mark. Gives the charset's name if that cannot write it.
+    pub fn encode(&self, text: &str) -> Result<Vec<u8>, &'static str> {
+        let (charset, mark) = Encoding::for_bom(&self.bytes).unwrap_or((self.charset, 0));
+        match charset.encode(text) {
+            (bytes, used, false) if used == charset => Ok([&self.bytes[..mark], &bytes].concat()),
+            _ => Err(charset.name()),
+        }
+    }
+
     pub(crate) fn claims_json(&self, text: &str) -> bool {
         self.claim == Claim::Json || text.trim_start().starts_with(['{', '['])
     }

@@ -201,7 +201,9 @@ impl SelectionArgs {
             all: _,
         } = self.clone();
         if since.zip(until).is_some_and(|(since, until)| since > until) {
-            return Err(Error::input("--since is later than --until, so nothing can match; swap them"));
+            return Err(Error::input(
+                "--since is later than --until, so nothing can match; swap them, or name the day",
+            ));
         }
         // Brokers time a death to the second.
         let since = since.map(|since| since - since.rem_euclid(1000));

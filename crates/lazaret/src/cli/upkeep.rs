@@ -16,7 +16,7 @@ use super::terminal::{say, warn};
 use crate::context::Context;
 use crate::ops::document::merged;
 use crate::ops::upkeep::{Decision, Frozen, decide, freeze};
-use crate::time::{parse_duration, spoken};
+use crate::time::{local, parse_duration, spoken};
 
 #[derive(Args)]
 pub(super) struct SettleArgs {
@@ -190,6 +190,7 @@ pub(super) async fn prune(session: &Session, args: PruneArgs) -> Result<Status> 
         counted(frozen.ids.len() as u64, "letter"),
         byte_size(frozen.bytes)
     )];
+    plan.extend(selection.filter.until.map(|until| format!("  They died before {}.", local(until))));
     plan.push(match args.include_undecided {
         true => format!(
             "  {} of them are undecided, and exist nowhere else.",

@@ -20,10 +20,19 @@ const MEMORY: u64 = 2 << 30;
 /// Answers leave together, but soon enough that a long silence is about one letter.
 const LONGEST_HELD: Duration = Duration::from_millis(20);
 
+/// jaq reads a text as any number of values, so that "12,50" would give 12 and an error that `|=` never sees.
+const STRICT_PARSING: &str = r#"
+    def _values_in: fromjson;
+    def fromjson: [_values_in] | if length == 1 then .[0] else error("it is not one JSON value") end;
+    def tonumber: numbers // (fromjson | numbers) // error("it is not a number");
+    def toboolean: if isboolean then . else fromjson | if isboolean then . else error("it is not a boolean") end end;
+"#;
+
 type Filter = jaq_core::Filter<data::JustLut<Val>>;
 
 fn compile(code: &str) -> Result<Filter, String> {
-    let definitions = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
+    let own = load::parse(STRICT_PARSING, |parser| parser.defs()).into_iter().flatten();
+    let definitions = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()).chain(own);
     let functions =
         jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()).filter(|(name, ..)| *name != "env");
     let arena = Arena::default();

@@ -85,9 +85,9 @@ fn rewrite(message: &Message, format: &str, old: &Value, answer: jq::Answer) -> 
     }
     keep_order(old, &mut new);
     let text = new.as_str().filter(|_| format != "JSON").map_or_else(|| new.to_string(), Into::into);
-    repack(message, |Unpacked { charset, .. }| match charset.encode(&text) {
-        (bytes, used, false) if used == *charset => Ok(bytes),
-        _ => Err(format!("the result cannot be written in its charset, {}", charset.name()).into()),
+    repack(message, |unpacked| {
+        let unfit = |charset| format!("the result cannot be written in its charset, {charset}").into();
+        unpacked.encode(&text).map(Into::into).map_err(unfit)
     })
 }
 

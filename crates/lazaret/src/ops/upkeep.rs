@@ -30,7 +30,7 @@ pub fn freeze(context: &Context, selection: &Selection, most_bytes: u64) -> Resu
     cursor.for_each_row(&vault, |row| {
         if frozen.bytes < most_bytes {
             frozen.ids.push(row.id);
-            frozen.bytes += u64::from(row.size);
+            frozen.bytes += vault.size_of(&row);
             frozen.states.push(row.state);
         }
     })?;

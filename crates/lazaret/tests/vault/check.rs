@@ -57,6 +57,24 @@ fn the_version_decides_and_an_upgrade_shows_only_what_it_changes() {
 }
 
 #[test]
+fn a_patch_keeps_the_limit_of_what_may_be_a_work_queue_and_the_rest_of_a_template() {
+    let delay =
+        json!({ "x-message-ttl": 1000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "emails" });
+    let queues = [queue("scheduled", delay), queue("emails", json!({ "x-queue-type": "quorum" }))];
+    let cli = with_file(json!({ "rabbit_version": "4.3.0", "queues": queues }));
+    cli.run("check defs.json").exits(1).says("If it is a work queue");
+    assert_eq!(cli.run("check defs.json --fix").out, "");
+
+    let arguments =
+        r#"{"x-queue-type": "quorum", "x-delivery-limit": 5, "x-quorum-initial-group-size": ${NODES}}"#;
+    let entry = format!(r#"{{"name": "work.dlq", "durable": true, "arguments": {arguments}}}"#);
+    cli.write("defs.json", format!("{{\"rabbit_version\": \"4.3.0\", \"queues\": [\n{entry}\n]}}\n"));
+    cli.patch("defs.json");
+    let patched = cli.read("defs.json");
+    assert!(patched.contains(r#""durable":true"#) && patched.contains(":${NODES}"), "{patched}");
+}
+
+#[test]
 fn files_as_people_save_them_give_the_same_findings_and_a_patch_that_applies() {
     let (cli, clean) = (Cli::new(), format!("{:#}\n", gateway("4.3.0")));
     let per_vhost = json!({ "metadata": { "default_queue_type": "quorum" }, "bindings": null, "policies": [], "queues": gateway("")["queues"] });

@@ -47,6 +47,20 @@ fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
 }
 
 #[test]
+fn a_text_that_only_starts_as_a_number_and_a_body_in_utf16_are_skipped() {
+    let cli = Cli::new();
+    let amounts =
+        ["19.99", "12,50", "1 234.50", "12 EUR", ""].map(|amount| rejected(json!({ "amount": amount })));
+    let marked = "\u{feff}{\"amount\":\"7\"}";
+    let utf16: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    cli.add(amounts.into_iter().chain([record(marked, "rejected", 0), record(&utf16, "rejected", 0)]));
+    let report = cli.partly("edit --all --jq '.amount |= tonumber'");
+    assert_eq!([&report["edited"], &report["skipped"]], [2, 5]);
+    assert_eq!(cli.raw_body("L1"), br#"{"amount":19.99}"#);
+    assert_eq!([cli.raw_body("L6"), cli.raw_body("L7")], ["\u{feff}{\"amount\":7}".into(), utf16]);
+}
+
+#[test]
 fn an_edit_keeps_keys_that_mean_something_to_serde_json_and_nesting_at_the_limit() {
     let cli = Cli::new();
     let with_first = |first: u8| {

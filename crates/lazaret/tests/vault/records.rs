@@ -114,6 +114,18 @@ fn prune_gives_disk_back_spares_the_undecided_and_the_counts_add_up() {
 }
 
 #[test]
+fn prune_deletes_no_more_than_was_meant() {
+    let cli = Cli::new();
+    cli.add((0..8000).map(|number| record(format!("{number}"), "rejected", 0)));
+    cli.ok("archive --all");
+    cli.run("prune --older-than 6M --yes").exits(2).says("minutes or months");
+    let size = || cli.ok("vault")["bytes"].as_u64().unwrap();
+    let most = size() / 2;
+    cli.ok(&format!("prune --max-size {most}"));
+    assert!((most * 9 / 10..most * 11 / 10).contains(&size()), "{} for {most}", size());
+}
+
+#[test]
 fn a_backup_opens_as_a_vault_and_the_history_says_who_did_what() {
     let cli = Cli::new();
     cli.add([rejected(json!({}))]).ok("mark deployed 1.4");

@@ -87,6 +87,9 @@ pub(crate) trait Database: Send {
     /// The bytes that the content takes.
     fn size(&self) -> Result<u64>;
 
+    /// About what a letter's row and its index entries add to that.
+    fn bytes_beside_message(&self) -> u64;
+
     /// `None` for a server.
     fn file(&self) -> Option<&Path>;
 

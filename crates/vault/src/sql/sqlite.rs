@@ -298,6 +298,10 @@ impl Database for Sqlite {
         Ok(self.db.query_row(query, [], |row| row.get::<_, i64>(0))? as u64)
     }
 
+    fn bytes_beside_message(&self) -> u64 {
+        85
+    }
+
     fn file(&self) -> Option<&Path> {
         Some(&self.path)
     }

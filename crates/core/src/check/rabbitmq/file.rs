@@ -37,7 +37,7 @@ struct Owner {
 }
 
 /// A template's placeholders may stand outside strings, where JSON has no room for them.
-fn replace_bare<'t>(text: &'t str, replace: impl Fn(&str) -> String) -> Cow<'t, str> {
+pub(super) fn replace_bare<'t>(text: &'t str, mut replace: impl FnMut(&str) -> String) -> Cow<'t, str> {
     static TOKEN: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|(\$\{[^}\n]+\})"#).ok());
     let Some(token) = TOKEN.as_ref().filter(|_| text.contains("${")) else { return text.into() };

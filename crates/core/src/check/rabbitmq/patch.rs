@@ -4,8 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::file::replace_bare;
 use super::{DefinitionsFile, Step};
 use crate::check::Edit;
+
+/// A placeholder that stands outside any string is one only while its entry is being changed.
+fn quoted(bare: &str) -> String {
+    json!(bare).to_string()
+}
 
 impl DefinitionsFile<'_> {
     /// `plans` has each vhost's name and steps.
@@ -24,10 +30,9 @@ impl DefinitionsFile<'_> {
                 Step::Redeclare { queue, arguments } => ("queues", queue, json!({ "arguments": arguments })),
             };
             let entry = entries.entry((list, vhost.clone(), name.clone())).or_insert_with_key(|key| {
-                let old = self
-                    .entries
-                    .get(key)
-                    .and_then(|span| serde_json::from_str(&self.source.text[span.clone()]).ok());
+                let old = self.entries.get(key).and_then(|span| {
+                    serde_json::from_str(&replace_bare(&self.source.text[span.clone()], quoted)).ok()
+                });
                 old.unwrap_or_else(|| {
                     if self.names_vhosts {
                         json!({ "name": name, "vhost": vhost })
@@ -43,7 +48,14 @@ impl DefinitionsFile<'_> {
         let (mut edits, mut added) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (key, entry) in entries {
             match self.entries.get(&key) {
-                Some(span) => edits.push(self.source.edit(span.clone(), entry.to_string())),
+                Some(span) => {
+                    let mut text = entry.to_string();
+                    replace_bare(&self.source.text[span.clone()], |bare| {
+                        text = text.replace(&quoted(bare), bare);
+                        String::new()
+                    });
+                    edits.push(self.source.edit(span.clone(), text));
+                }
                 None => added.entry(key.0).or_default().push(entry.to_string()),
             }
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use lazaret_topology::{Arguments, Behaviour, Layer, Policy, Queue, QueueSpec, Settings};
+use lazaret_topology::{Arguments, Behaviour, Layer, Policy, Queue, QueueSpec, Settings, is_named_dead};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -78,6 +78,22 @@ impl Scene<'_> {
             steps: if self.keeps_steps && finding.is_serious() { steps } else { Vec::new() },
             ..finding
         }
+    }
+
+    /// As [`Scene::mend`], unless the queue may be a work queue behind a delay, which needs its limits.
+    pub(in crate::check) fn mend_dead_letter_queue(
+        &self,
+        mut finding: Finding,
+        queue: &Queue,
+        change: (Layer, Value),
+        is_mended: impl Fn(&Settings) -> bool,
+    ) -> Finding {
+        let is_delay = |source: &Queue| source.settings.message_ttl.is_some();
+        if !is_named_dead(&queue.name) && (queue.consumers > 0 || self.flows.sources(queue).all(is_delay)) {
+            finding.fix += ". If it is a work queue, leave that, and give it a dead-letter queue";
+            return finding;
+        }
+        self.mend(finding, queue, change, is_mended)
     }
 
     /// Adds the way to give `queue` these keys, where a null takes one away. `is_mended` judges the outcome.

@@ -49,5 +49,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     };
     let message = format!("This dead-letter queue has a delivery limit of {limit}. {when}");
     let finding = Finding::new(severity, message, format!("{lifted}, or use a classic queue"));
-    Some(scene.mend(finding, queue, scene.lifted(), |settings| scene.reach.is_safe(settings.delivery_limit)))
+    Some(scene.mend_dead_letter_queue(finding, queue, scene.lifted(), |settings| {
+        scene.reach.is_safe(settings.delivery_limit)
+    }))
 }

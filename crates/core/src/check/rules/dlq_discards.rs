@@ -49,7 +49,7 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let message = format!("This dead-letter queue {}", found.join(", and "));
     let finding = Finding::new(Severity::Loss, message, "Take the TTL, expiry and length limit off it");
     let keys = json!({ "message-ttl": null, "expires": null, "max-length": null, "max-length-bytes": null });
-    Some(
-        scene.mend(finding, queue, (Layer::Keep, keys), |settings| losses(scene, queue, settings).is_empty()),
-    )
+    Some(scene.mend_dead_letter_queue(finding, queue, (Layer::Keep, keys), |settings| {
+        losses(scene, queue, settings).is_empty()
+    }))
 }

@@ -30,10 +30,15 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
     let target = dead_letter_queue(scene, queue);
     let arguments = json!({ "x-queue-type": "quorum", "x-delivery-limit": scene.behaviour.lifted_limit });
     let is_new = scene.topology.queue(&target).is_none();
-    let fix = match is_new {
+    let mut fix = match is_new {
         true => format!("Declare queue {target} with {arguments}, and dead-letter into it"),
         false => format!("Dead-letter into {target}"),
     };
+    if queue.settings.message_ttl.is_some()
+        || (queue.settings.has_length_limit() && !queue.settings.may_refuse())
+    {
+        fix += ". What expires or overflows will then go there too";
+    }
     let keys = json!({ "dead-letter-exchange": "", "dead-letter-routing-key": target });
     let mut finding =
         scene.mend(Finding::new(severity, message, fix), queue, (Layer::Route, keys), |settings| {

@@ -18,8 +18,6 @@ use tokio_postgres::types::BorrowToSql;
 use super::{Access, Database, Lock, Migration, Row, ToSql, Value};
 use crate::{Error, Result};
 
-/// About what a letter's row and its index entries take.
-const BYTES_BESIDE_MESSAGE: i64 = 350;
 /// A chunk may travel this slowly, in bytes a millisecond, before its writer is taken for frozen.
 const SLOWEST: usize = 1000;
 
@@ -262,9 +260,14 @@ impl Database for Postgres {
 
     fn size(&self) -> Result<u64> {
         let query = format!(
-            "SELECT coalesce((SELECT sum(octet_length(records)) FROM chunks) + (SELECT sum(letters) FROM tallies) * {BYTES_BESIDE_MESSAGE}, 0)::int8"
+            "SELECT coalesce((SELECT sum(octet_length(records)) FROM chunks) + (SELECT sum(letters) FROM tallies) * {}, 0)::int8",
+            self.bytes_beside_message()
         );
         self.one(&query, &[], |row| row.get(0).map(i64::unsigned_abs))
+    }
+
+    fn bytes_beside_message(&self) -> u64 {
+        350
     }
 
     fn file(&self) -> Option<&Path> {
