@@ -83,6 +83,9 @@ pub trait Observer: Send + Sync {
     fn progress(&self, _done: u64, _total: u64) {}
 
     fn note(&self, _text: &str) {}
+
+    /// It has lost its broker and is trying to get it back, or has got it back.
+    fn reconnecting(&self, _is_cut_off: bool) {}
 }
 
 pub struct Unobserved;

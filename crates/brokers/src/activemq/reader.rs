@@ -167,13 +167,12 @@ impl Reader for QueueReader {
             |selector| self.broker.link.count(Browse { queue, selector, most: u64::MAX }, MOST_LOADED);
         let loaded = count(None).await?;
         let is_all = loaded.is_whole() || size.is_some_and(|size| size <= loaded.messages);
-        let mut matches = loaded.messages;
-        if selector.is_some() {
-            self.reach = (!is_all).then_some(loaded.messages);
-            matches = count(selector).await?.messages;
+        if selector.is_none() {
+            // While reading gets on, a part is no depth: the capture would take all beyond it for late arrivals.
+            return Ok((is_all || self.received == 0).then_some(loaded.messages));
         }
-        // While reading gets on, a part is no depth: the capture would take all beyond it for late arrivals.
-        Ok((is_all || matches == 0 || self.received == 0).then_some(matches))
+        self.reach = (!is_all).then_some(loaded.messages);
+        Ok(Some(count(selector).await?.messages))
     }
 
     fn is_shared(&self) -> bool {

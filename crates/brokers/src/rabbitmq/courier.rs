@@ -96,14 +96,9 @@ impl Publisher {
     }
 
     /// One full queue nacks a letter that other subscribers have taken, or that it has dead-lettered.
-    fn outcome_of_nack(&self, target: &str) -> Outcome {
+    fn may_take_despite_nack(&self, target: &str) -> bool {
         let Router { topology, errand, .. } = &self.router;
-        match errand.via_exchange
-            || topology.queue(target).is_some_and(|own| own.settings.dead_letters_refused)
-        {
-            true => Outcome::Unknown,
-            false => Outcome::Refused("the broker refused it, as it does when the queue is full".into()),
-        }
+        errand.via_exchange || topology.queue(target).is_some_and(|own| own.settings.dead_letters_refused)
     }
 
     pub(super) async fn new(rabbit: Rabbit, errand: Errand) -> Result<Self> {
@@ -377,7 +372,14 @@ impl Courier for Publisher {
             self.silent = nacking;
             return Err(error);
         }
-        outcomes.extend(session.nacked.drain(..).map(|sent| (sent.id, self.outcome_of_nack(&sent.target))));
+        if let Some(target) = nacking.iter().find(|target| self.may_take_despite_nack(target)) {
+            session.give_up(outcomes);
+            return Err(Error::refused(format!(
+                "a full queue refused letters for {target} that other queues may have taken, so those are in doubt; make room, and resume the job"
+            )));
+        }
+        let refusal = || Outcome::Refused("the broker refused it, as it does when the queue is full".into());
+        outcomes.extend(session.nacked.drain(..).map(|sent| (sent.id, refusal())));
         self.session = Some(session);
         Ok(())
     }

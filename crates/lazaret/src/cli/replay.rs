@@ -321,10 +321,9 @@ pub(super) async fn carry_out(
         lines.iter().for_each(|line| tell(line));
     }
     report.error.iter().for_each(tell_error);
-    Ok(report
-        .error
-        .as_ref()
-        .map_or(Status::done_if(report.is_complete()), |error| Status::of(error).after_changes(report.sent)))
+    Ok(report.error.as_ref().map_or(Status::done_if(report.is_complete()), |error| {
+        Status::of(error).after_changes(report.sent + report.in_doubt)
+    }))
 }
 
 pub(super) fn report_lines(report: &Report, kind: Kind) -> Vec<String> {

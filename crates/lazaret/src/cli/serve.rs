@@ -80,7 +80,7 @@ impl Server {
     }
 
     /// A capture that was not approved at the start needs `--yes` to have been given then.
-    async fn reload(&self, session: &Session, approved: &[String]) -> Result<(Front, Tasks)> {
+    async fn reload(&self, session: &Session, approved: &[Listed]) -> Result<(Front, Tasks)> {
         let session = session.reloaded()?;
         match captures(&self.sensor.targets(&session)?)
             .into_iter()
@@ -88,22 +88,31 @@ impl Server {
         {
             Some(new) if !session.terminal.yes => Err(Error::refused(format!(
                 "without --yes, only a restart can add this: {}",
-                new.trim_end_matches('.')
+                new.line.trim_end_matches('.')
             ))),
             _ => self.prepare(&session).await,
         }
     }
 }
 
-fn captures(targets: &[Target]) -> Vec<String> {
+/// A capture that the config file lists.
+#[derive(PartialEq)]
+struct Listed {
+    /// Its broker's address and vhost, which the name in `line` does not settle.
+    place: String,
+    line: String,
+}
+
+fn captures(targets: &[Target]) -> Vec<Listed> {
     let of_target = |Target { on, entry, .. }: &Target| {
-        let line = |queue| {
-            format!(
+        let listed = |queue| Listed {
+            place: on.key.clone(),
+            line: format!(
                 "Capture {queue} on {} for as long as this runs, protecting it first if need be. The vault becomes the only copy.",
                 on.name
-            )
+            ),
         };
-        entry.capture.iter().map(line).collect::<Vec<_>>()
+        entry.capture.iter().map(listed).collect::<Vec<_>>()
     };
     targets.iter().flat_map(of_target).collect()
 }
@@ -111,8 +120,8 @@ fn captures(targets: &[Target]) -> Vec<String> {
 pub(super) async fn serve(session: &Session, ServeArgs { listen, sensor, .. }: ServeArgs) -> Result<Status> {
     let targets = sensor.targets(session)?;
     let approved = captures(&targets);
-    let plan: Vec<_> =
-        targets.iter().map(|target| format!("Watch {}.", target.on.name)).chain(approved.clone()).collect();
+    let watches = targets.iter().map(|target| format!("Watch {}.", target.on.name));
+    let plan: Vec<_> = watches.chain(approved.iter().map(|capture| capture.line.clone())).collect();
     if (!approved.is_empty() || session.terminal.dry_run) && !session.terminal.approve(&plan, json!({}))? {
         return Ok(Status::Done);
     }

@@ -26,9 +26,16 @@ pub struct Drain {
     pub vhost: String,
     pub queue: String,
     /// Why it is not being captured now.
-    pub failure: watch::Sender<Option<String>>,
+    failure: watch::Sender<Option<String>>,
+    is_cut_off: AtomicBool,
     /// Another server on the same vault has it.
     pub is_elsewhere: AtomicBool,
+}
+
+impl Drain {
+    pub fn is_up(&self) -> bool {
+        self.failure.borrow().is_none() && !self.is_cut_off.load(Ordering::Relaxed)
+    }
 }
 
 /// What the faces of a running service read.
@@ -40,11 +47,15 @@ pub struct Service {
     pub drains: Vec<Arc<Drain>>,
 }
 
-struct Notes(Events);
+struct Notes(Events, Arc<Drain>);
 
 impl Observer for Notes {
     fn note(&self, text: &str) {
         let _ = self.0.send(Event::Note(text.into()));
+    }
+
+    fn reconnecting(&self, is_cut_off: bool) {
+        self.1.is_cut_off.store(is_cut_off, Ordering::Relaxed);
     }
 }
 
@@ -165,10 +176,16 @@ impl Service {
                     vhost,
                     queue: queue.clone(),
                     failure,
+                    is_cut_off: false.into(),
                     is_elsewhere: false.into(),
                 });
                 service.drains.push(drain.clone());
-                tasks.drains.push((context.clone(), target.clone(), drain, Notes(events.clone())));
+                tasks.drains.push((
+                    context.clone(),
+                    target.clone(),
+                    drain.clone(),
+                    Notes(events.clone(), drain),
+                ));
             }
         }
         Ok((service, tasks))

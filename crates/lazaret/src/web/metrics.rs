@@ -169,7 +169,7 @@ impl Collector for Snapshot {
             self.drains.iter().filter(|drain| !drain.is_elsewhere.load(Ordering::Relaxed)).map(|drain| {
                 let labels =
                     vec![("broker", &*drain.broker), ("vhost", &drain.vhost), ("queue", &drain.queue)];
-                (labels, f64::from(drain.failure.borrow().is_none()))
+                (labels, f64::from(drain.is_up()))
             });
         gauges(
             encoder,

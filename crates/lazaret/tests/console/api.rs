@@ -92,6 +92,8 @@ fn a_caller_reaches_no_file_or_host_of_the_servers_and_values_are_never_options(
         patched["patch"].as_str().unwrap().starts_with("--- file\n") && patched["complete"] == false,
         "{patched}"
     );
+    let some = server.post("/export", json!({ "where": ".body.order + 1" })).is(200);
+    assert!(some.header("lazaret-warning").contains("failed on 2 letters"), "{some:?}");
     let export = server.post("/export", json!({})).is(200).text;
     assert_eq!(server.post("/import", json!({ "file": export })).is(200).json()["skipped"], 2);
 }

@@ -1,6 +1,9 @@
 //! Secrets, reloading, the log, and a vault that is down or full.
 
-use lazaret_lab::{Postgres, message, wait_until};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use lazaret_lab::{Postgres, free_port, message, relay, wait_until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -33,6 +36,30 @@ fn a_hangup_reloads_a_sound_config_and_keeps_the_old_one_otherwise() {
     let entries: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(entries.iter().any(|entry| entry["level"] == "warning" && entry["time"].is_string()));
     assert_eq!(server.cli.ok("jobs")["jobs"][0]["state"], "done");
+}
+
+#[test]
+fn an_alert_ends_once_the_address_is_mended_and_a_capture_that_is_cut_off_is_not_up() {
+    let (vhost, is_open) = (shop(1), Arc::new(AtomicBool::new(true)));
+    let (address, passes) = (vhost.broker.endpoint.address(), is_open.clone());
+    let port = relay::start(&address, move |_, _| passes.load(Ordering::Relaxed));
+    let mistyped = format!("[brokers.shop]\nurl = 'amqp://127.0.0.1:{}'\n", free_port());
+    let server = Server::with_config(Cli::new().with("LAZARET_TOKEN", TOKEN), &mistyped);
+    let is_firing = || server.cli.run("alerts --json").out.contains("broker-unreachable");
+    wait_until("it fires", is_firing);
+    let mended = config_for(&vhost).replace(&address, &format!("127.0.0.1:{port}"));
+    server.cli.write("config.toml", mended + "capture = ['dlq']");
+    server.signal(Signal::HUP);
+    wait_until("it has ended", || !is_firing());
+
+    for (is_up, ending) in [(true, " 1.0"), (false, " 0.0"), (true, " 1.0")] {
+        is_open.store(is_up, Ordering::Relaxed);
+        wait_until("the metric follows", || {
+            let page =
+                server.send("GET", "/metrics", &[("authorization", &format!("Bearer {TOKEN}"))], "").text;
+            page.lines().any(|line| line.starts_with("lazaret_capture_up") && line.ends_with(ending))
+        });
+    }
 }
 
 #[test]

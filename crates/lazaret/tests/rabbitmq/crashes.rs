@@ -152,11 +152,16 @@ fn capture_and_replay_outlive_a_broker_that_is_killed() {
     let shop = Shop::on(node.broker.vhost(), "quorum", json!({}));
     shop.kill((0..30_000).map(order));
     shop.cli.ok("protect dlq");
-    let capture = shop.cli.spawn("capture dlq --follow --yes");
+    let mut capture = shop.cli.spawn("capture dlq --follow --yes");
     wait_until("it is capturing", || shop.depth("dlq") < 20_000);
     node.kill();
     node.boot().unwrap();
-    wait_until("all are captured", || shop.cli.count("waiting") >= 30_000 && shop.depth("dlq") == 0);
+    // It now reads thousands one at a time, which on a busy machine outlasts any one deadline.
+    for goal in (0..=30_000).step_by(2000) {
+        wait_until("it gets on", || shop.cli.count("waiting") >= goal || capture.has_ended());
+    }
+    wait_until("all are acknowledged", || capture.has_ended() || shop.depth("dlq") == 0);
+    assert!(!capture.has_ended(), "{:?}", capture.wait());
     capture.interrupt().exits(0);
     assert_eq!(in_vault(&shop, "captured"), tally(message_ids(0..30_000)));
 

@@ -246,9 +246,9 @@ fn a_refusal_by_another_subscriber_leaves_the_letter_in_doubt() {
     }
     shop.queue("audit", "classic", json!({}));
     shop.bind("shop", "*.created", "audit");
-    let report = shop.cli.partly("replay --all --via-exchange");
-    shop.await_depth("orders", 5);
-    assert_eq!((&report["in_doubt"], shop.cli.count("waiting")), (&json!(5), 0));
+    shop.cli.run("replay --all --via-exchange --yes").exits(1).says("a full queue refused");
+    shop.await_depth("orders", 1);
+    assert_eq!([shop.cli.count("in_doubt"), shop.cli.count("waiting")], [1, 4]);
 }
 
 #[test]

@@ -119,10 +119,9 @@ fn a_canary_sees_a_wait_queue_that_its_user_has_no_right_on() {
     let shop = Shop::new();
     shop.kill_and_capture((0..100).map(order));
     let to = |queue| json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue });
-    let mut pause = to("retried");
-    pause["x-message-ttl"] = 2000.into();
-    shop.queue("pause", "classic", pause);
-    shop.queue("retried", "classic", to("pause"));
+    // By its name it is a wait queue, and without a TTL the letters stay in it for every reading.
+    shop.queue("pause.DQ", "classic", to("retried"));
+    shop.queue("retried", "classic", to("pause.DQ"));
     let _consumer = Consumer::start(&shop, "retried", |content| {
         if content.body == "healthy" { Answer::Ack } else { Answer::DeadLetter }
     });

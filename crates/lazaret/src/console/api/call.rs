@@ -24,7 +24,12 @@ pub(in crate::console) enum Reply {
     Done(Value),
     /// The job goes on by itself.
     Started(Value),
-    File(&'static str, File),
+    File {
+        name: &'static str,
+        file: File,
+        is_complete: bool,
+        warnings: Vec<String>,
+    },
     Bytes(Bytes),
 }
 
@@ -205,7 +210,7 @@ impl Call<'_> {
                 "letters" => "letters.jsonl",
                 name => name,
             };
-            return Ok(Reply::File(name, file));
+            return Ok(Reply::File { name, file, is_complete, warnings: transcript.warnings });
         }
         if let Some(bytes) = transcript.bytes {
             return Ok(Reply::Bytes(bytes));

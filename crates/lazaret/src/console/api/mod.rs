@@ -9,16 +9,19 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::{Method, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 pub(super) use call::{Call, Reply};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 pub(super) use routes::Route;
 use serde_json::{Value, json};
+use tokio_util::io::ReaderStream;
 
 use super::incoming::{Incoming, LARGEST_REQUEST, path_fields};
 use super::problem::json_response;
 use super::{Console, Lane, Problem};
 
 pub(super) const ROOT: &str = "/api/v1";
+const IN_HEADER: &AsciiSet = &CONTROLS.add(b'%');
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
@@ -33,13 +36,16 @@ impl IntoResponse for Reply {
             Self::Done(answer) => json_response(StatusCode::OK, &answer),
             Self::Started(answer) => json_response(StatusCode::ACCEPTED, &answer),
             Self::Bytes(bytes) => attachment("body", bytes.into()),
-            Self::File(name, file) => attachment(
-                name,
-                Body::from_stream(tokio_util::io::ReaderStream::with_capacity(
-                    tokio::fs::File::from_std(file),
-                    1 << 18,
-                )),
-            ),
+            Self::File { name, file, is_complete, warnings } => {
+                let stream = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 18);
+                // A browser shows no header, only the name.
+                let name = if is_complete { name.into() } else { format!("partial-{name}") };
+                let warnings = warnings
+                    .iter()
+                    .map(|text| ("lazaret-warning", utf8_percent_encode(text, IN_HEADER).to_string()));
+                let notes = AppendHeaders(warnings.chain([("lazaret-complete", is_complete.to_string())]));
+                (notes, attachment(&name, Body::from_stream(stream))).into_response()
+            }
         }
     }
 }

@@ -118,7 +118,12 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
 pub(super) fn route(visit: &Visit<'_>) -> Result<Page, Problem> {
     let answer = visit.ask("findings", visit.only(&["broker", "queue"]))?;
     let (broker, found) = (&visit.fields["broker"], items(&answer["findings"]));
-    let body = html! { (drawing::route(visit, broker, &answer["route"], found)) (findings::rows(visit, broker, found)) };
+    let body = html! {
+        (drawing::route(visit, broker, &answer["route"], found))
+        (findings::rows(visit, broker, found))
+        (warnings(&answer))
+        @for what in items(&answer["not_judged"]) { p.notice { "Not judged: " (sentence(what)) } }
+    };
     Ok(Page::new("/queues", format!("Dead-letter route of {}", visit.field("queue")), body))
 }
 

@@ -186,7 +186,10 @@ impl Capture {
             }
             observer.note(&format!("Warning: {error}. Connecting again, to read one message at a time."));
             self.singles_left = self.singles_left.max(self.reader.window());
-            if let Err(error) = self.reconnect(breaks, stop).await {
+            observer.reconnecting(true);
+            let reconnected = self.reconnect(breaks, stop).await;
+            observer.reconnecting(false);
+            if let Err(error) = reconnected {
                 break Some(error);
             }
             self.reader.caveat().inspect(|caveat| observer.note(&format!("Warning: {caveat}.")));
@@ -305,11 +308,15 @@ impl Capture {
                 (goal, late_rounds) = (None, 0);
                 self.check_in(false).await?;
                 stop.pause(WITHHELD_POLL).await;
-            } else if !self.spec.follow && wanted > 0 && (is_empty || is_stuck) {
-                let shortfall = self.reader.shortfall(depth.unwrap_or(0)).await.map_err(Fault::Broker)?;
+            } else if !self.spec.follow && wanted > 0 && (is_empty || is_stuck || is_late) {
+                let shortfall = self
+                    .reader
+                    .shortfall(depth.filter(|_| is_stuck).unwrap_or(0))
+                    .await
+                    .map_err(Fault::Broker)?;
                 (self.report.out_of_reach, self.report.expired) = (shortfall.out_of_reach, shortfall.expired);
                 return self.leave(is_empty).await;
-            } else if !may_go_on || is_late {
+            } else if !may_go_on {
                 return self.leave(is_empty).await;
             } else if self.spec.follow && self.planned_at.elapsed() > RECHECK {
                 self.recheck().await.map_err(Fault::Broker)?;

@@ -30,7 +30,7 @@ pub(super) enum Ruling {
 }
 
 /// The dead-letter queues' backlog, and how far their captures have got.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Catchers {
     /// `None` if it is unknown, and may be more than 0.
     pub(super) depth: Option<u64>,
@@ -120,10 +120,12 @@ impl Verifier {
         (classes, earlier)
     }
 
-    /// Whether the queue's counters alone would let the step pass.
+    /// Whether the queue's counters alone would let the step pass now.
     pub(super) fn looks_alive(&self, activity: &Activity) -> bool {
-        let is_alive = |step: &Step| step.watch.judge(activity, step.started.elapsed()) == Verdict::Alive;
-        self.step.as_ref().is_some_and(|step| step.sent_at.is_some() && is_alive(step))
+        self.step.as_ref().is_some_and(|step| {
+            step.sent_at.is_some_and(|at| at.elapsed() >= self.settle)
+                && step.watch.judge(activity, step.started.elapsed()) == Verdict::Alive
+        })
     }
 
     /// `is_sent` says that all of the step's letters have an answer.

@@ -1,6 +1,7 @@
 //! The captures that run beside a replay, so that a second death is seen.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lazaret_brokers::{Broker, ReadPlan};
 use lazaret_core::{Error, ErrorKind, Result};
@@ -10,9 +11,13 @@ use tokio::task::JoinHandle;
 use crate::context::{Context, Observer, Stop, Unobserved};
 use crate::ops::capture::{self, Capture, Spec};
 
+/// A look for a queue that does not exist can make the broker list them all.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub struct Witness {
     spec: Spec,
+    missed_at: Option<Instant>,
     /// `None` while the queue does not exist. Many are made when their first letter dies.
     pub read: Option<ReadPlan>,
     /// The capture that is running already, and will be shared.
@@ -33,7 +38,7 @@ impl Witness {
             Err(error) if error.kind == ErrorKind::Input => None,
             planned => Some(planned.map_err(|error| unverifiable(queue, error))?),
         };
-        Ok(Self { shared: capture::running(context, &spec.source)?, spec, read })
+        Ok(Self { shared: capture::running(context, &spec.source)?, spec, missed_at: None, read })
     }
 
     pub fn queue(&self) -> &str {
@@ -76,7 +81,8 @@ impl Witnesses {
             )));
         }
         for witness in &mut self.planned {
-            if capture::running(context, &witness.spec.source)?.is_some() {
+            let was_just_missed = witness.missed_at.is_some_and(|at| at.elapsed() < LOOK_AGAIN_AFTER);
+            if was_just_missed || capture::running(context, &witness.spec.source)?.is_some() {
                 continue;
             }
             let read = match witness.read.take() {
@@ -89,7 +95,10 @@ impl Witnesses {
                             Error::refused("it needs protection, which the plan did not ask for"),
                         ));
                     }
-                    None => continue,
+                    None => {
+                        witness.missed_at = Some(Instant::now());
+                        continue;
+                    }
                 },
             };
             match Capture::start(context, broker, witness.spec.clone(), read, None, observer).await {

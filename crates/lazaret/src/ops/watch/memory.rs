@@ -84,6 +84,10 @@ impl Memory {
         let source = source.filter(|_| (now() - self.recalled_at).abs() >= RECALL_EVERY);
         let found = self.context.with_vault(move |vault| {
             let claim = if has_claim { None } else { vault.claim(&format!("watch {}", on.key))? };
+            // One without a name in the config file goes by its address, which its other vhosts share.
+            if claim.is_some() && !on.key.starts_with(&format!("{}/", on.name)) {
+                vault.adopt_alerts(&on)?;
+            }
             let taken_over =
                 claim.map(|claim| resume(vault, &on).map(|watcher| (claim, watcher))).transpose()?;
             let recalled = source.map(|source| recall(vault, &on, &source, &config.masker)).transpose()?;
@@ -92,6 +96,8 @@ impl Memory {
         let (taken_over, recalled, silences) = found.await?;
         if let Some((claim, watcher)) = taken_over {
             (self.claim, self.watcher) = (Some(claim), watcher);
+            // The resumed watcher does not know these, and finds again what still holds.
+            self.unsaved.clear();
         }
         if let Some(recalled) = recalled {
             (self.recalled, self.recalled_at) = (recalled, now());

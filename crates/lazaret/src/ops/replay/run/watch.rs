@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use lazaret_brokers::Broker;
 use lazaret_core::text::counted;
 use lazaret_core::{ErrorKind, Result};
 use serde::Deserialize;
 
 use super::Run;
+use crate::context::Context;
 use crate::ops::capture;
 use crate::ops::replay::StoppedClass;
 use crate::ops::replay::verify::{Catchers, Ruling};
@@ -14,6 +16,18 @@ use crate::time::spoken;
 
 /// How long a target may stay without room, while its consumers take nothing.
 const STALL: Duration = Duration::from_secs(20);
+
+async fn measure_catchers(context: &Context, broker: &dyn Broker, queues: &[String]) -> Result<Catchers> {
+    let mut catchers = Catchers { depth: Some(0), captured: 0 };
+    for queue in queues {
+        if let Some(job) = capture::running(context, &broker.source(queue))? {
+            let report = capture::Report::deserialize(context.vault().job(job)?.report);
+            catchers.captured += report.unwrap_or_default().captured;
+        }
+        catchers.depth = catchers.depth.zip(broker.depth(queue).await?).map(|(sum, own)| sum + own);
+    }
+    Ok(catchers)
+}
 
 impl Run<'_> {
     /// Measures the targets that need it, and with `is_tick` judges their steps too.
@@ -72,16 +86,13 @@ impl Run<'_> {
             );
             return Ok(());
         };
-        if activity.backlog > 0 && target.verifier.iter().any(|verifier| verifier.looks_alive(&activity)) {
-            activity.first_held = self.broker.first_replayed(&target.name).await?;
-        }
-        let mut catchers = Catchers { depth: Some(0), captured: 0 };
-        for queue in &target.catchers {
-            if let Some(job) = capture::running(self.context, &self.broker.source(queue))? {
-                let report = capture::Report::deserialize(self.context.vault().job(job)?.report);
-                catchers.captured += report.unwrap_or_default().captured;
+        // These looks cost the broker more, and matter only to a step that is about to pass.
+        let mut catchers = Catchers::default();
+        if target.verifier.iter().any(|verifier| verifier.looks_alive(&activity)) {
+            if activity.backlog > 0 {
+                activity.first_held = self.broker.first_replayed(&target.name).await?;
             }
-            catchers.depth = catchers.depth.zip(self.broker.depth(queue).await?).map(|(sum, own)| sum + own);
+            catchers = measure_catchers(self.context, &**self.broker, &target.catchers).await?;
         }
         // Deaths that were stored while the broker was being asked must count in this ruling.
         self.count_second_deaths()?;
