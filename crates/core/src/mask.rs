@@ -32,12 +32,32 @@ const DEFAULT_FIELDS: &[&str] = &[
     "ssn",
 ];
 
-/// A name and what follows it, in JSON that does not parse, XML, a form, a query or a log line.
-static ASSIGNMENT: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r#"<([\w:.-]+)(?:\s[^<>]*)?>|([\w.-]+)\\*["']?\s*(?:=>|[:=])\s*"#).ok());
-static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r#"^(?s:\\+".*?(?:\\+"|$)|"(?:[^"\\]|\\.)*"?|'[^']*'?|\{[^}]*\}?|\[[^\]]*\]?|(?i:bearer |basic )?[^\s&,;<>"'})]*)"#).ok()
+/// A name and what follows it, in JSON that does not parse, XML, PHP's serialization, a form, a query, jq or a log line.
+static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let (tag, php) = (r"<([\w:.-]+)(?:\s[^<>]*)?>", r#"\\*";(?:s:\d+|[id]):"#);
+    let other = r#"(?:%5[Dd])?[\\"'\]?]*\s*(?:=>|[|=!]=|[:=])\s*"#;
+    Regex::new(&format!(r"{tag}|([\w.-]+)(?:{php}|{other})")).ok()
 });
+/// A bare value goes on through groups of digits, as a card number does.
+static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let quoted = r#"\\+".*?(?:\\+"|$)|"(?:[^"\\]|\\.)*"?|b?'(?:[^'\\]|\\.)*'?"#;
+    let bare = r#"(?i:bearer |basic |token )?[^\s&,;<>"'})]*(?: [0-9]{2,4}(?-u:\b))*"#;
+    Regex::new(&format!("^(?s:{quoted}|{bare})")).ok()
+});
+
+/// Of the object or array that `text` starts with. All of `text` if that is never closed.
+fn nested_length(text: &str) -> usize {
+    let mut depth = 0_usize;
+    let closes = |byte| {
+        depth = match byte {
+            b'{' | b'[' => depth + 1,
+            b'}' | b']' => depth - 1,
+            _ => depth,
+        };
+        depth == 0
+    };
+    text.bytes().position(closes).map_or(text.len(), |last| last + 1)
+}
 
 #[derive(Debug, Clone)]
 pub struct Masker {
@@ -58,6 +78,12 @@ fn run_together(name: &str) -> (String, Vec<usize>) {
         last = character;
     }
     (joined, starts)
+}
+
+/// Whether the letter at `index` starts a word as the second T of `JWTToken` does.
+fn follows_acronym(name: &str, index: usize) -> bool {
+    let mut letters = name.chars().filter(|character| character.is_alphabetic()).skip(index);
+    letters.next().is_some_and(char::is_uppercase) && letters.next().is_some_and(char::is_lowercase)
 }
 
 pub(crate) fn words(name: &str) -> Vec<String> {
@@ -84,7 +110,8 @@ impl Masker {
     /// Whole words must match, so that `pin` hides `cardPin` and not `shipping`.
     pub fn is_sensitive(&self, name: &str) -> bool {
         let (joined, starts) = run_together(name);
-        let is_boundary = |at: usize| at == joined.len() || starts.binary_search(&at).is_ok();
+        let is_boundary =
+            |at: usize| at == joined.len() || starts.binary_search(&at).is_ok() || follows_acronym(name, at);
         self.fields.iter().any(|field| {
             // A long name is unmistakable even when it is run together with others, as in `dbpassword`.
             let is_whole = |at| field.len() >= 8 || (is_boundary(at) && is_boundary(at + field.len()));
@@ -134,9 +161,10 @@ impl Masker {
                     at = start + 1 + tag.len();
                     continue;
                 }
-                (_, Some(name)) if self.is_sensitive(name.as_str()) => {
-                    value.find(rest).map_or(0, |value| value.len())
-                }
+                (_, Some(name)) if self.is_sensitive(name.as_str()) => match rest.starts_with(['{', '[']) {
+                    true => nested_length(rest),
+                    false => value.find(rest).map_or(0, |value| value.len()),
+                },
                 _ => 0,
             };
             at = end + length;
@@ -167,6 +195,16 @@ mod tests {
     }
 
     #[test]
+    fn an_acronym_ends_before_the_next_word() {
+        let masker = Masker::new(&[], &[]);
+        let names = ["JWTToken", "APISecret", "IBANNumber", "PINCode", "SPAN", "SPANId", "Spin", "PANEL"];
+        assert_eq!(
+            names.map(|name| masker.is_sensitive(name)),
+            [true, true, true, true, false, false, false, false]
+        );
+    }
+
+    #[test]
     fn masks_text_that_does_not_parse() {
         let cases = [
             (r#"{"id": 1, "password": "a \" b", "cvv": 12"#, r#"{"id": 1, "password": ***, "cvv": ***"#),
@@ -176,6 +214,16 @@ mod tests {
                 r#"<a token=*** n="1"><x:Password>***</x:Password>b</a>"#,
             ),
             ("user=u&pwd=p&n=1 Authorization: Bearer abc.d", "user=u&pwd=***&n=1 Authorization: ***"),
+            (r#"s:5:"token";s:3:"abc";s:1:"n";i:1;"#, r#"s:5:"token";s:3:***;s:1:"n";i:1;"#),
+            (r#"s:8:\"password\";s:1:\"p\";"#, r#"s:8:\"password\";s:1:***;"#),
+            ("user[password]=p&user%5Bpin%5D=1&n=1", "user[password]=***&user%5Bpin%5D=***&n=1"),
+            (r#""credit_card":{"end":{"m":1},"number":"4"},"n":1"#, r#""credit_card":***,"n":1"#),
+            ("card_number=4111 1111 1111 1111 failed", "card_number=*** failed"),
+            (
+                "{'password': b'p', 'n': 1} Authorization: Token t",
+                "{'password': ***, 'n': 1} Authorization: ***",
+            ),
+            (r#".pin? == "1" | .token |= "t""#, r#".pin? == *** | .token |= ***"#),
         ];
         for (text, masked) in cases {
             assert_eq!(Masker::new(&[], &[]).text(text), masked);

@@ -25,14 +25,19 @@ impl Search {
         };
         let or_escaped = |character: char| match character {
             'a'..='z' | 'A'..='Z' | '0'..='9' | '-' | '_' | '.' | ' ' | ':' => literal(character),
-            _ => format!(r#"(?:{}|(?-u:(?:\\u[0-9a-f]{{4}}){{1,2}}|\\["\\/bfnrt]))"#, literal(character)),
+            _ => format!(r#"(?:{}|(?-u:(?:\\+u[0-9a-f]{{4}}){{1,2}}|\\+["\\/bfnrt]))"#, literal(character)),
         };
         let mut coarse: String = needle.chars().map(or_escaped).collect();
-        // A number in a header is stored in binary, and this is the end of it in either wide type.
-        if let Ok(number) = needle.parse::<i64>() {
-            let width = if i16::try_from(number).is_ok() { 2 } else { 4 };
-            let bytes: String =
-                number.to_be_bytes()[8 - width..].iter().map(|byte| format!(r"\x{byte:02x}")).collect();
+        // A number in a header is stored in binary. An integer ends in the same bytes in either wide type.
+        let integer = needle
+            .parse::<i64>()
+            .map(|number| number.to_be_bytes()[if i16::try_from(number).is_ok() { 6 } else { 4 }..].to_vec());
+        let [double, single] = [
+            needle.parse::<f64>().map(|number| number.to_be_bytes().to_vec()),
+            needle.parse::<f32>().map(|number| number.to_be_bytes().to_vec()),
+        ];
+        for stored in [integer.ok(), double.ok(), single.ok()].into_iter().flatten() {
+            let bytes: String = stored.iter().map(|byte| format!(r"\x{byte:02x}")).collect();
             coarse = format!("{coarse}|(?-iu:{bytes})");
         }
         let compile = |pattern: &str| {
@@ -71,9 +76,16 @@ impl Search {
         ["body", "headers", "properties", "routing_key"].iter().any(|part| self.is_in(&document[part]))
     }
 
+    /// An envelope's payload is JSON in a string, with escapes of its own.
+    fn is_in_nested_json(&self, text: &str) -> bool {
+        text.starts_with(['{', '['])
+            && text.contains('\\')
+            && json::parse(text.as_bytes()).is_ok_and(|inner| self.is_in(&inner))
+    }
+
     fn is_in(&self, value: &Value) -> bool {
         match value {
-            Value::String(text) => self.exact.is_match(text.as_bytes()),
+            Value::String(text) => self.exact.is_match(text.as_bytes()) || self.is_in_nested_json(text),
             Value::Number(number) => self.exact.is_match(number.as_str().as_bytes()),
             Value::Array(items) => items.iter().any(|item| self.is_in(item)),
             Value::Object(map) => {

@@ -12,6 +12,23 @@ use lazaret_core::{Error, Millis, Result};
 pub enum Edge {
     Start,
     End,
+    /// As `End`, but a time of day that is still ahead means today.
+    EndAhead,
+}
+
+/// The end of a period. A time of day is its latest occurrence, unless the period starts after that.
+#[derive(Debug, Clone, Copy)]
+pub struct Until([Millis; 2]);
+
+impl Until {
+    pub fn parse(text: &str) -> Result<Self> {
+        Ok(Self([parse_moment(text, Edge::End)?, parse_moment(text, Edge::EndAhead)?]))
+    }
+
+    pub fn after(self, since: Option<Millis>) -> Millis {
+        let Self([latest, ahead]) = self;
+        if since > Some(latest) { ahead } else { latest }
+    }
 }
 
 /// To some tools a capital M is months, and to others minutes.
@@ -61,12 +78,12 @@ fn moment(text: &str, edge: Edge, now: &ZonedDateTime) -> Option<Timestamp> {
             .filter(|date| date.year() >= 1970),
     };
     let local = match (date, clock_time(text)) {
-        (Some(date), _) if clock.is_empty() && edge == Edge::End => date.tomorrow().ok()?.into(),
+        (Some(date), _) if clock.is_empty() && edge != Edge::Start => date.tomorrow().ok()?.into(),
         (Some(date), _) if clock.is_empty() => date.into(),
         (Some(date), _) => date.to_datetime(clock_time(clock)?),
         (_, Some(time)) => {
             // At 3 a.m., 23:00 means last night.
-            let is_ahead = time > now.with_time_zone(zone.clone()).time();
+            let is_ahead = edge != Edge::EndAhead && time > now.with_time_zone(zone.clone()).time();
             (if is_ahead { today.yesterday().ok()? } else { today }).to_datetime(time)
         }
         _ => match text.parse::<Span>() {
@@ -108,6 +125,7 @@ mod tests {
             ("yesterday", Edge::End, "2027-01-01T23:00:00Z"),
             ("23:00", Edge::Start, "2027-01-01T22:00:00Z"),
             ("23:30", Edge::End, "2027-01-01T22:30:00Z"),
+            ("23:30", Edge::EndAhead, "2027-01-02T22:30:00Z"),
             ("2027-01-02 14:00", Edge::End, "2027-01-02T13:00:00Z"),
             ("2027-01-02T14:00", Edge::End, "2027-01-02T13:00:00Z"),
             ("2027/1/2 9:05 UTC", Edge::Start, "2027-01-02T09:05:00Z"),

@@ -18,6 +18,11 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// Once the client has gone, the copy here may be the only one. It gets this many more tries.
 const TRIES_ALONE: u32 = 12;
 
+pub(crate) fn way_out(topology: &Topology, queue: &str, content: &Content) -> Option<WayOut> {
+    let headers = routed_by(Properties::parse(&content.properties).unwrap_or_default().headers());
+    Some(WayOut::find(topology, topology.queue(queue)?, &content.routing_key, &headers))
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Ground {
     Exhausted,
@@ -120,10 +125,8 @@ impl Removal {
             Ground::BrokersLimit => terms.is_last_chance(&self.ticket),
             _ => self.attempts > terms.limit,
         });
-        let way = topology.filter(|_| is_due).and_then(|topology| {
-            let headers = routed_by(self.properties().headers());
-            Some(WayOut::find(topology, topology.queue(&self.queue)?, &self.content.routing_key, &headers))
-        });
+        let way =
+            topology.filter(|_| is_due).and_then(|topology| way_out(topology, &self.queue, &self.content));
         let dead_lettered = |outcome| {
             self.series.count(Count::DeadLettered);
             self.shared.tell(format!(

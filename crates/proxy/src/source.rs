@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use lazaret_amqp::Content;
 use lazaret_guard::policy::{DEFAULT_BACKOFF, Digest, Policy, Terms, Timeout};
 use lazaret_topology::Topology;
 
 use crate::metrics::{Labels, Series};
+use crate::removal::way_out;
 use crate::settings::Quarantine;
 use crate::shared::{Shared, lock};
 use crate::vhost::Vhost;
@@ -110,6 +112,14 @@ impl Source {
             asked_timeout,
             rules,
         })
+    }
+
+    /// Whether the broker's dead letter of this message would be kept, as far as the topology is known.
+    pub(crate) fn has_sound_route(&self, content: &Content) -> bool {
+        let topology = self.vhost.survey.borrow().topology.clone();
+        topology
+            .and_then(|topology| way_out(&topology, &self.queue, content))
+            .is_some_and(|way| way.is_sound())
     }
 
     pub(crate) fn rules(&self, shared: &Shared) -> Rc<Rules> {

@@ -70,11 +70,10 @@ impl Vault {
         .map(drop)
     }
 
-    /// Has the firing alerts of a broker with this name follow it to its new address, where they can end.
-    pub fn adopt_alerts(&self, on: &Watched) -> Result<()> {
-        let statement =
-            "UPDATE alerts SET broker = ?1 WHERE resolved_at IS NULL AND name = ?2 AND broker <> ?1";
-        self.execute(statement, [&on.key, &on.name]).map(drop)
+    /// Has the firing alerts of a broker follow it from the key that it had, so that they can end.
+    pub fn adopt_alerts(&self, on: &Watched, old_key: &str) -> Result<()> {
+        let statement = "UPDATE alerts SET broker = ? WHERE resolved_at IS NULL AND name = ? AND broker = ?";
+        self.execute(statement, [&on.key, &on.name, old_key]).map(drop)
     }
 
     pub(crate) fn trim_alerts(&self, now: Millis) -> Result<()> {

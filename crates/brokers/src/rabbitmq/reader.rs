@@ -24,6 +24,8 @@ const FIRST_ROUND: u64 = 16;
 const LOCK_PATIENCE: Duration = Duration::from_secs(6);
 /// After a failure a capture reads one message at a time, so it is better to wait.
 const BUSY_PATIENCE: Duration = Duration::from_secs(30);
+/// A quorum queue goes on counting a consumer for a moment after it has left.
+const FORGETS_CONSUMER_WITHIN: Duration = Duration::from_secs(2);
 /// A classic queue writes its acks some time after it applies them, and a cluster takes time to agree on them.
 const ACK_LAG: Duration = Duration::from_secs(1);
 /// Until then the statistics may be from before the reader was opened.
@@ -56,7 +58,7 @@ pub(super) struct QueueReader {
     opened_at: Instant,
     depths: Vec<u64>,
     other_consumers: u64,
-    /// By the statistics, which later count what this reader holds too.
+    /// By the statistics, which later count what this reader holds too. 0 once it has been the only consumer.
     held_at_first: u64,
     round: Option<Round>,
     /// Messages and their bytes, for the mean size.
@@ -152,6 +154,18 @@ impl QueueReader {
         }
     }
 
+    /// Only if another consumer has held messages from start to end, since the statistics may show an earlier reader's.
+    async fn held_by_others(&mut self) -> Result<Option<u64>> {
+        let deadline = Instant::now() + FORGETS_CONSUMER_WITHIN;
+        while self.held_at_first > 0 && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            self.depth().await?;
+        }
+        let Some(queue) = self.queues.last().filter(|_| self.held_at_first > 0) else { return Ok(None) };
+        let shown = self.rabbit.management.statistics(queue).await?;
+        Ok(shown.messages_unacknowledged.filter(|held| *held > 0).map(|held| held.min(self.held_at_first)))
+    }
+
     fn accept(&mut self, delivery: Delivery, arrivals: &mut Vec<Arrival>) {
         let from_net = self.has_net && self.round.as_ref().map(|round| &round.queue) == self.queues.first();
         self.round.iter_mut().for_each(|round| round.received = delivery.tag);
@@ -229,6 +243,9 @@ impl Reader for QueueReader {
         let counts = |(live, name): (Live, _)| live.unless_busy(name)?.counts().ok_or_else(|| gone(name));
         let counts: Vec<_> = found.into_iter().zip(names).map(counts).collect::<Result<_>>()?;
         self.other_consumers = counts.iter().map(|(_, consumers)| consumers).sum();
+        if !self.is_shared() {
+            self.held_at_first = 0;
+        }
         self.depths = counts.into_iter().map(|(ready, _)| ready).collect();
         Ok(Some(self.depths.iter().sum()))
     }
@@ -327,16 +344,13 @@ impl Reader for QueueReader {
 
     async fn shortfall(&mut self, remaining: u64) -> Result<Shortfall> {
         let cause = "the queue delivers none of what it still holds; another consumer may have priority, or be its single active consumer";
-        let mut out_of_reach = (remaining > 0).then(|| cause.into());
-        if let Some(queue) =
-            self.queues.last().filter(|_| remaining == 0 && self.is_shared() && self.held_at_first > 0)
-        {
-            let shown = self.rabbit.management.statistics(queue).await?;
-            out_of_reach = shown.messages_unacknowledged.filter(|held| *held > 0).map(|held| {
-                let held = counted(held.min(self.held_at_first), "message");
+        let out_of_reach = match remaining {
+            0 => self.held_by_others().await?.map(|held| {
+                let held = counted(held, "message");
                 format!("another consumer holds {held}. Stop it and capture again, or pass --follow to take them once released")
-            });
-        }
+            }),
+            _ => Some(cause.into()),
+        };
         Ok(Shortfall { out_of_reach, expired: 0 })
     }
 

@@ -48,6 +48,10 @@ fn unwrap(view: &View<'_>) -> Result<FreshStart, WouldBeLost> {
         Some(flag) => flag == true,
         None => value.as_u64() != Some(0),
     });
+    // Newer versions write it as a time span, which the broker refuses. Dead-lettering drops it too.
+    present.retain(|name, value| {
+        name != "Expiration" || value.as_str().is_some_and(|text| text.parse::<u64>().is_ok())
+    });
     // .NET receives text headers as bytes, which its JSON writes as base64.
     for value in
         present.get_mut("Headers").and_then(Value::as_object_mut).into_iter().flat_map(|map| map.values_mut())

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{Framework, FreshStart, PLAIN, Report, owned, parse_time};
 use crate::{Message, View, json, text};
 
-/// An object after one parking, and an array after more.
+/// An object after one parking, and after more an array that starts with the latest.
 fn latest_info(view: &View<'_>) -> Value {
     match view.text("retry_info").and_then(|info| serde_json::from_str(&info).ok()) {
-        Some(Value::Array(mut all)) => all.pop().unwrap_or_default(),
+        Some(Value::Array(all)) => all.into_iter().next().unwrap_or_default(),
         info => info.unwrap_or_default(),
     }
 }

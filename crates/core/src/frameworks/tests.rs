@@ -37,9 +37,9 @@ fn cases() -> Vec<Case> {
     ];
     let easynetq = json!({
         "RoutingKey": "k", "Exchange": "x", "Queue": "q", "Exception": "System.FormatException: bad\n   at Shop.A.B()", "Message": "{\"a\":1}",
-        "DateTime": "2027-01-02T03:04:05Z", "BasicProperties": { "Type": "Shop.Order", "TypePresent": true, "AppId": "no", "AppIdPresent": false, "Headers": { "h": "dGV4dA==" } },
+        "DateTime": "2027-01-02T03:04:05Z", "BasicProperties": { "Type": "Shop.Order", "TypePresent": true, "AppId": "no", "AppIdPresent": false, "Expiration": "00:00:30", "Headers": { "h": "dGV4dA==" } },
     });
-    let sneakers = json!([{}, { "error_class": "KeyError", "error_message": "bad", "num_attempts": 6, "properties": { "headers": { "h": 1, "x-death": [] } } }]);
+    let sneakers = json!([{ "error_class": "KeyError", "error_message": "bad", "num_attempts": 6, "properties": { "headers": { "h": 1, "x-death": [] } } }, ["error", "earlier"]]);
     vec![
         case(
             "Spring AMQP",
@@ -238,6 +238,7 @@ fn every_framework_is_read_and_given_a_fresh_start() {
         );
         match replay(message.clone()) {
             Ok(outgoing) => {
+                assert_eq!(outgoing.message.view().property(lazaret_amqp::Property::Expiration), None);
                 let others = outgoing.headers.as_table().filter(|header| !marks::is_own(header.name));
                 let headers: Value = others
                     .map(|header| (String::from_utf8_lossy(header.name), json::from_field(header.field)))

@@ -183,7 +183,8 @@ impl<'a> Exit<'a> {
                 terms.ends_with_channel(&ticket)
                     && !self.way_out(&held.message).is_some_and(|way| way.is_sound())
             }
-            None => ticket.failures > 0 && terms.is_last_chance(&ticket),
+            // One return says too little, as a shutdown or a neighbour's crash gives that to all that were fetched.
+            None => ticket.is_counted_by_broker() && ticket.failures > 1 && terms.is_last_chance(&ticket),
         }
     }
 

@@ -170,7 +170,8 @@ impl Guard {
         Self { concurrency: calls.max(1), ..self }
     }
 
-    /// Messages held at once, those in their pause included. Unless set, 16 more than the handlers can take.
+    /// Messages held at once, those in their pause included. Unless set, 16 more than the handlers can take,
+    /// and no more than they can take for a single active consumer.
     pub fn prefetch(self, messages: u16) -> Self {
         Self { prefetch: Some(messages.max(1)), ..self }
     }

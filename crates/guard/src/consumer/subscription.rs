@@ -99,7 +99,9 @@ impl<'a> Subscription<'a> {
         let (known, stated) = (exit.timeout(), exit.guard.consumer_timeout);
         let takes_turns = exit.topology().is_some_and(|topology| {
             let arguments = topology.queue(&exit.guard.queue).map(|queue| &queue.arguments);
-            arguments.is_some_and(|arguments| arguments.contains_key("x-single-active-consumer"))
+            arguments
+                .and_then(|arguments| arguments.get("x-single-active-consumer"))
+                .is_some_and(|set| set == true)
         });
         let mut subscription = Self {
             exit,

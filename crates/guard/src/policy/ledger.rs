@@ -93,6 +93,11 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// On a redelivery, this shows a quorum queue.
+    pub fn is_counted_by_broker(&self) -> bool {
+        self.returns.is_some()
+    }
+
     /// For a delivery that is not marked as redelivered.
     pub fn first(digest: u64) -> Self {
         Self { digest, returns: Some(0), ..Self::default() }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use lazaret_core::text::shell_word;
-use lazaret_core::{Error, LetterId, Millis, Result, State};
+use lazaret_core::{Error, LetterId, Masker, Millis, Result, State};
 use lazaret_vault::Filter;
 
 use super::{capture, classes, edit, jobs, letters, queues, records, replay, upkeep};
 use crate::selection::Selection;
-use crate::time::{Edge, parse_moment, rfc3339};
+use crate::time::{Edge, Until, parse_moment, rfc3339};
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 findings, or done only in part; 2 bad usage or input; \
     3 refused, nothing changed; 4 broker or vault unreachable or failing.";
@@ -142,8 +142,8 @@ pub(super) struct SelectionArgs {
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_moment(text, Edge::Start))]
     since: Option<Millis>,
     /// Died before; a day alone includes that day
-    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_moment(text, Edge::End))]
-    until: Option<Millis>,
+    #[arg(long, value_name = "TIME", value_parser = Until::parse)]
+    until: Option<Until>,
     /// Text in the body, the headers or an id, in any case
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     search: Option<String>,
@@ -200,10 +200,9 @@ impl SelectionArgs {
             limit,
             all: _,
         } = self.clone();
+        let until = until.map(|until| until.after(since));
         if since.zip(until).is_some_and(|(since, until)| since > until) {
-            return Err(Error::input(
-                "--since is later than --until, so nothing can match; swap them, or name the day",
-            ));
+            return Err(Error::input("--since is later than --until, so nothing can match; swap them"));
         }
         // Brokers time a death to the second.
         let since = since.map(|since| since - since.rem_euclid(1000));
@@ -223,7 +222,7 @@ impl SelectionArgs {
 
     /// For commands that change letters, where selecting nothing must not mean everything.
     pub(super) fn required(&self) -> Result<Selection> {
-        match self.describe().is_empty() {
+        match self.describe(&Masker::off()).is_empty() {
             true => Err(Error::input(
                 "say which letters, such as --class ID from `lazaret classes`, or pass --all",
             )),
@@ -232,14 +231,14 @@ impl SelectionArgs {
     }
 
     /// As it could be typed, for the history.
-    pub(super) fn describe(&self) -> String {
+    pub(super) fn describe(&self, masker: &Masker) -> String {
         let lists = [
             ("class", self.class.clone()),
             ("origin", self.origin.clone()),
             ("queue", self.queue.clone()),
             ("reason", self.reason.clone()),
             ("since", self.since.map(rfc3339).into_iter().collect()),
-            ("until", self.until.map(rfc3339).into_iter().collect()),
+            ("until", self.until.map(|until| rfc3339(until.after(self.since))).into_iter().collect()),
             ("search", self.search.iter().cloned().collect()),
             ("where", self.condition.iter().cloned().collect()),
             ("id", self.id.clone()),
@@ -249,7 +248,7 @@ impl SelectionArgs {
             ("limit", self.limit.iter().map(u64::to_string).collect()),
         ];
         let flags = lists.iter().flat_map(|(flag, values)| {
-            values.iter().map(move |value| format!("--{flag} {}", shell_word(value)))
+            values.iter().map(move |value| format!("--{flag} {}", shell_word(&masker.text(value))))
         });
         flags.chain(self.all.then(|| "--all".into())).collect::<Vec<_>>().join(" ")
     }

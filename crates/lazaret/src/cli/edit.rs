@@ -155,7 +155,7 @@ pub(super) async fn edit(session: &Session, args: EditArgs) -> Result<Status> {
         ];
         let detail = format!(
             "{}: {}",
-            args.selection.describe(),
+            args.selection.describe(&session.config.masker),
             ways.into_iter().flatten().chain(headers).collect::<Vec<_>>().join(", ")
         );
         let applied = async { edit::run(&context, &frozen.ids, &edit, &session.masker, true) };

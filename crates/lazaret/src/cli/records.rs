@@ -83,7 +83,7 @@ pub(super) async fn export(session: &Session, args: ExportArgs) -> Result<Status
         let exported = records::export(&context, &mut cursor, format, &session.masker, &mut file)?;
         file.finish().map(|()| exported)
     };
-    let detail = format!("{} to {place}", args.selection.describe());
+    let detail = format!("{} to {place}", args.selection.describe(&session.config.masker));
     let exported =
         context.recorded("export", detail.trim(), written, |letters| counted(*letters, "letter")).await?;
     let line = format!(

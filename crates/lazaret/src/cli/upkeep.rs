@@ -143,7 +143,7 @@ pub(super) async fn settle(session: &Session, args: SettleArgs) -> Result<Status
     {
         return Ok(Status::Done);
     }
-    let detail = format!("{} as {}", args.selection.describe(), to.name());
+    let detail = format!("{} as {}", args.selection.describe(&session.config.masker), to.name());
     carry_out(session, &context, ["settle", "settled"], &detail, &frozen, Decision::Settle(from, to)).await
 }
 
@@ -159,7 +159,8 @@ pub(super) async fn archive(session: &Session, args: ArchiveArgs) -> Result<Stat
     if !session.terminal.approve_harmless(format!("Would {} {}.", words[0], counted(planned, "letter")))? {
         return Ok(Status::Done);
     }
-    carry_out(session, &context, words, &args.selection.describe(), &frozen, decision).await
+    carry_out(session, &context, words, &args.selection.describe(&session.config.masker), &frozen, decision)
+        .await
 }
 
 pub(super) async fn prune(session: &Session, args: PruneArgs) -> Result<Status> {
@@ -207,8 +208,12 @@ pub(super) async fn prune(session: &Session, args: PruneArgs) -> Result<Status> 
         args.older_than.map(|age| format!("older than {}", spoken(age))),
         args.max_size.map(|most| format!("down to {}", byte_size(most))),
     ];
-    let detail =
-        bounds.into_iter().flatten().chain([args.selection.describe()]).collect::<Vec<_>>().join(" ");
+    let detail = bounds
+        .into_iter()
+        .flatten()
+        .chain([args.selection.describe(&session.config.masker)])
+        .collect::<Vec<_>>()
+        .join(" ");
     let status =
         carry_out(session, &context, ["prune", "pruned"], detail.trim(), &frozen, Decision::Prune(allowed))
             .await?;

@@ -75,6 +75,43 @@ fn a_patch_keeps_the_limit_of_what_may_be_a_work_queue_and_the_rest_of_a_templat
 }
 
 #[test]
+fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
+    let cli = Cli::new();
+    let write = |entries: &str, rest: &str| {
+        let policy = format!(
+            "<destinationPolicy><policyMap><policyEntries>\n{entries}\n</policyEntries></policyMap></destinationPolicy>"
+        );
+        let topic = "<destinationInterceptors><virtualDestinationInterceptor><virtualDestinations><virtualTopic name='VirtualTopic.>'/>\
+                     </virtualDestinations></virtualDestinationInterceptor></destinationInterceptors>";
+        cli.write(
+            "broker.xml",
+            format!("<beans><broker schedulerSupport='true'>\n{policy}{topic}\n{rest}\n</broker></beans>\n"),
+        );
+    };
+    let entry = |strategy| {
+        format!("<policyEntry queue='>'><deadLetterStrategy><{strategy}/></deadLetterStrategy></policyEntry>")
+    };
+    let endless = "<plugins><redeliveryPlugin sendToDlqIfMaxRetriesExceeded='false'><redeliveryPolicyMap><redeliveryPolicyMap><defaultEntry>\
+                   <redeliveryPolicy maximumRedeliveries='-1'/></defaultEntry></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin></plugins>";
+    write(&entry("sharedDeadLetterStrategy processNonPersistent='true'"), endless);
+    cli.patch("broker.xml --broker-version 6.1");
+    assert_eq!(cli.hazards("broker.xml --broker-version 6.1"), NONE);
+    assert!(cli.read("broker.xml").contains(r#"processNonPersistent="true""#));
+
+    write(
+        &(entry("individualDeadLetterStrategy")
+            + "<policyEntry queue='Consumer.*.VirtualTopic.A' memoryLimit='1mb'/>"),
+        "",
+    );
+    assert_eq!(
+        cli.hazards("broker.xml --broker-version 6.1"),
+        ["fan-out-dead-letters Consumer.*.VirtualTopic.A"]
+    );
+    write(&entry("individualDeadLetterStrategy useQueueForQueueMessages='false'"), "");
+    cli.run("check broker.xml").says("dead letters that go to a topic");
+}
+
+#[test]
 fn files_as_people_save_them_give_the_same_findings_and_a_patch_that_applies() {
     let (cli, clean) = (Cli::new(), format!("{:#}\n", gateway("4.3.0")));
     let per_vhost = json!({ "metadata": { "default_queue_type": "quorum" }, "bindings": null, "policies": [], "queues": gateway("")["queues"] });

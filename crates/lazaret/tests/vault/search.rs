@@ -18,6 +18,7 @@ fn search_finds_text_however_it_is_stored_and_in_every_state() {
         ),
         with_header(rejected(json!({})), "invoice", 7_654_321),
         with(rejected(json!("100% a_b")), "/properties", "message_id", "Ord-77"),
+        with_header(rejected(json!({ "Message": r#"{"name":"M\u00fcller"}"# })), "price", 19.99),
     ]);
     cli.ok("archive --id L1");
     let cases = [
@@ -28,6 +29,8 @@ fn search_finds_text_however_it_is_stored_and_in_every_state() {
         ("0% a_", "L6"),
         ("a.b", ""),
         ("invoice", "L5"),
+        ("müller", "L7"),
+        ("19.99", "L7"),
     ];
     for (text, found) in cases {
         assert_eq!(cli.ids(&format!("--search '{text}'")), found, "{text}");

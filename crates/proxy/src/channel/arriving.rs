@@ -188,12 +188,14 @@ impl Channel {
             message.ticket = Some(link.shared.ledger.admit(&terms, digest, counts));
         }
         let has_room = link.has_room();
+        let would_be_dropped = !has_room && !message.source.has_sound_route(&content);
         message.parcel = Some(Parcel::new(mem::take(&mut arrival.method), content, frame_size, link));
         let Some((terms, ticket)) = terms.zip(message.ticket).filter(|_| !self.is_closing) else {
             return self.hand_over(message, has_room, link);
         };
         // With no room for its content, it could not be saved from the broker's limit after one more failure.
-        let unsaveable = (!has_room && terms.ends_with_channel(&ticket)).then_some(Ground::BrokersLimit);
+        let unsaveable =
+            (would_be_dropped && terms.ends_with_channel(&ticket)).then_some(Ground::BrokersLimit);
         if let Some(ground) =
             quarantine.or(terms.is_exhausted(&ticket).then_some(Ground::Exhausted)).or(unsaveable)
         {

@@ -17,7 +17,7 @@ impl Destination {
         Self { is_topic: false, name: name.into() }
     }
 
-    pub(super) fn covers(&self, other: &Self) -> bool {
+    pub(in crate::check) fn covers(&self, other: &Self) -> bool {
         let mut words = other.name.split('.');
         for part in self.name.split('.') {
             match words.next() {

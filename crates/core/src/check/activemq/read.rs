@@ -113,6 +113,9 @@ impl<'a> Reader<'_, 'a> {
             let names = names.split(',').map(str::trim).filter(|name| !name.is_empty());
             found.extend(names.map(|name| Destination { is_topic, name: name.into() }));
         }
+        if found.is_empty() && self.beans.parts(entry, "destination").is_some_and(|parts| !parts.is_empty()) {
+            self.beans.cannot_judge(entry, "an entry that names its destination by a bean");
+        }
         found
     }
 
@@ -165,6 +168,17 @@ impl<'a> Reader<'_, 'a> {
             None => Some(SHARED_DLQ.into()),
             Some(bean) if bean.is(&["discarding", "discardingDeadLetterStrategy"]) => {
                 return Ok(Strategy::Discards);
+            }
+            Some(bean)
+                if ["useQueueForQueueMessages", "useQueueForTopicMessages"]
+                    .iter()
+                    .any(|name| text(name, "") == "false") =>
+            {
+                beans.cannot_judge(
+                    bean,
+                    "dead letters that go to a topic, which drops them unless it has a subscriber",
+                );
+                return Ok(Strategy::Unknown);
             }
             Some(bean) if bean.is(&["individualDeadLetterStrategy"]) => None,
             Some(bean) if bean.is(&["sharedDeadLetterStrategy"]) => {

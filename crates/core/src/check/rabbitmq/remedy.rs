@@ -88,7 +88,11 @@ impl Scene<'_> {
         change: (Layer, Value),
         is_mended: impl Fn(&Settings) -> bool,
     ) -> Finding {
-        let is_delay = |source: &Queue| source.settings.message_ttl.is_some();
+        // A TTL that both have comes from a catch-all policy.
+        let is_delay = |source: &Queue| {
+            source.consumers == 0
+                && source.settings.message_ttl.is_some_and(|ttl| Some(ttl) != queue.settings.message_ttl)
+        };
         if !is_named_dead(&queue.name) && (queue.consumers > 0 || self.flows.sources(queue).all(is_delay)) {
             finding.fix += ". If it is a work queue, leave that, and give it a dead-letter queue";
             return finding;

@@ -20,11 +20,19 @@ fn check(setup: &Setup) -> Vec<Finding> {
     let fix = format!("Set maximumRedeliveries to a number, such as {BOUNDED}");
     let endless =
         setup.redelivery().into_iter().flat_map(|plugin| &plugin.rounds).filter(|rounds| rounds.most.is(-1));
+    // A bound alone would turn the loop into a loss.
+    let deletes = setup.redelivery().map(|plugin| &plugin.keeps_exhausted).filter(|keeps| !keeps.is(true));
+    let also = if deletes.is_some() { ", and sendToDlqIfMaxRetriesExceeded to true" } else { "" };
     let by_plugin = endless.map(|rounds| {
         let message = "The redelivery plugin brings a failing message back for ever";
         Finding {
-            edits: rounds.most.set(BOUNDED).into_iter().collect(),
-            ..rounds.site.finding(Severity::Loop, message, &fix)
+            edits: rounds
+                .most
+                .set(BOUNDED)
+                .into_iter()
+                .chain(deletes.and_then(|flag| flag.set(true)))
+                .collect(),
+            ..rounds.site.finding(Severity::Loop, message, &(fix.clone() + also))
         }
     });
     let by_client =

@@ -19,8 +19,19 @@ topics need only the first.",
     ..BLANK
 };
 
-const APART: &str = r#"individualDeadLetterStrategy queuePrefix="DLQ." destinationPerDurableSubscriber="true" enableAudit="false"/>"#;
+const APART: &str = r#"individualDeadLetterStrategy queuePrefix="DLQ." destinationPerDurableSubscriber="true" enableAudit="false""#;
 const USUAL_QUEUES: &str = "Consumer.*.VirtualTopic.>";
+
+/// It takes the same kinds of message as the strategy that it replaces.
+fn apart(old: Option<&Keeping>) -> String {
+    let kept = [
+        (old.is_some_and(|old| old.takes_non_persistent.is(true)), r#" processNonPersistent="true""#),
+        (old.is_some_and(|old| old.takes_expired.is(false)), r#" processExpired="false""#),
+    ];
+    let kept: String =
+        kept.into_iter().filter_map(|(is_set, attribute)| is_set.then_some(attribute)).collect();
+    format!("{APART}{kept}/>")
+}
 
 fn finding(site: &Site, severity: Severity, entry: Option<&Entry>) -> Finding {
     let message =
@@ -28,9 +39,10 @@ fn finding(site: &Site, severity: Severity, entry: Option<&Entry>) -> Finding {
     let Some(individual) = entry.and_then(Entry::keeping).filter(|keeping| keeping.shared.is_none()) else {
         let finding =
             site.finding(severity, message, "Give these destinations a policy entry with this strategy");
-        let edit = entry.and_then(|entry| entry.element.as_ref()?.replace(APART));
+        let apart = apart(entry.and_then(Entry::keeping));
+        let edit = entry.and_then(|entry| entry.element.as_ref()?.replace(&apart));
         return Finding {
-            paste: vec![format!("<deadLetterStrategy><{APART}</deadLetterStrategy>")],
+            paste: vec![format!("<deadLetterStrategy><{apart}</deadLetterStrategy>")],
             edits: edit.into_iter().collect(),
             ..finding
         };
@@ -55,7 +67,17 @@ fn check(setup: &Setup) -> Vec<Finding> {
     let named = config.virtual_queues.iter().map(|(topic, queues)| (topic.site(queues), Severity::Loss));
     let usual =
         config.virtual_queues.is_empty().then(|| (config.broker.site(USUAL_QUEUES), Severity::Advice));
-    let virtual_topics = named.chain(usual).filter_map(|(site, severity)| {
+    // The broker takes the narrowest entry whole, also one that is only about memory.
+    let with_narrower = |(site, severity): (Site, Severity)| {
+        let all = Destination::queue(&site.queue);
+        let narrower = config.entries.iter().filter(move |entry| {
+            entry.destination != all
+                && all.covers(&entry.destination)
+                && entry.destination.name.contains(['*', '>'])
+        });
+        narrower.map(|entry| entry.site.clone()).chain([site]).map(move |site| (site, severity))
+    };
+    let virtual_topics = named.chain(usual).flat_map(with_narrower).filter_map(|(site, severity)| {
         let entry = config.entry_for(&Destination::queue(&site.queue).example())?;
         let keeping = entry.keeping()?;
         let is_dropped = keeping.shared.is_some() || (keeping.audits.is(true) && !setup.is_since([5, 17, 4]));

@@ -1,5 +1,6 @@
 //! A watcher's dealings with the vault. Of several that watch one broker, one writes and the others only look.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lazaret_core::watch::{
@@ -21,6 +22,8 @@ pub(super) struct Memory {
     context: Context,
     on: Watched,
     claim: Option<Claim>,
+    /// Earlier keys of this broker, whose alerts another watcher still has.
+    strays: Vec<String>,
     pub(super) watcher: Watcher,
     recalled: Recalled,
     silences: Vec<Silence>,
@@ -35,6 +38,31 @@ pub(super) struct Memory {
 fn resume(vault: &Vault, on: &Watched) -> lazaret_vault::Result<Watcher> {
     let firing = vault.alerts(None)?.into_iter().filter(|stored| stored.on.key == on.key);
     Ok(Watcher::resume(firing.map(|stored| stored.alert).collect(), vault.habits(&on.key)?, now()))
+}
+
+fn claim_watch(vault: &Vault, key: &str) -> lazaret_vault::Result<Option<Claim>> {
+    vault.claim(&format!("watch {key}"))
+}
+
+/// The other addresses under which alerts of a broker with this name are firing.
+fn earlier_keys(vault: &Vault, on: &Watched) -> lazaret_vault::Result<Vec<String>> {
+    // One without a name in the config file goes by its address, which its other vhosts share.
+    let is_named = !on.key.starts_with(&format!("{}/", on.name));
+    let earlier = vault.alerts(None)?.into_iter().map(|stored| stored.on);
+    let earlier = earlier.filter(|other| is_named && other.name == on.name && other.key != on.key);
+    Ok(BTreeSet::from_iter(earlier.map(|other| other.key)).into_iter().collect())
+}
+
+/// Takes over the alerts of those of `keys` that nobody watches, and leaves the others in it.
+fn adopt_unwatched(vault: &Vault, on: &Watched, keys: &mut Vec<String>) -> lazaret_vault::Result<bool> {
+    let before = keys.len();
+    for key in std::mem::take(keys) {
+        match claim_watch(vault, &key)? {
+            Some(_unwatched) => vault.adopt_alerts(on, &key)?,
+            None => keys.push(key),
+        }
+    }
+    Ok(keys.len() < before)
 }
 
 fn recall(vault: &Vault, on: &Watched, source: &Source, masker: &Masker) -> lazaret_vault::Result<Recalled> {
@@ -65,6 +93,7 @@ impl Memory {
             context,
             on,
             claim: None,
+            strays: Vec::new(),
             watcher,
             recalled: Recalled::default(),
             silences: Vec::new(),
@@ -82,20 +111,19 @@ impl Memory {
         self.claim.take_if(|claim| !claim.is_held());
         let (on, has_claim, config) = (self.on.clone(), self.claim.is_some(), self.context.config.clone());
         let source = source.filter(|_| (now() - self.recalled_at).abs() >= RECALL_EVERY);
+        let strays = if has_claim { self.strays.clone() } else { Vec::new() };
         let found = self.context.with_vault(move |vault| {
-            let claim = if has_claim { None } else { vault.claim(&format!("watch {}", on.key))? };
-            // One without a name in the config file goes by its address, which its other vhosts share.
-            if claim.is_some() && !on.key.starts_with(&format!("{}/", on.name)) {
-                vault.adopt_alerts(&on)?;
-            }
-            let taken_over =
-                claim.map(|claim| resume(vault, &on).map(|watcher| (claim, watcher))).transpose()?;
+            let claim = if has_claim { None } else { claim_watch(vault, &on.key)? };
+            let mut strays = if claim.is_some() { earlier_keys(vault, &on)? } else { strays };
+            let has_adopted = adopt_unwatched(vault, &on, &mut strays)?;
+            let watcher = (claim.is_some() || has_adopted).then(|| resume(vault, &on)).transpose()?;
             let recalled = source.map(|source| recall(vault, &on, &source, &config.masker)).transpose()?;
-            Ok((taken_over, recalled, vault.silences(now())?))
+            Ok((claim, watcher, strays, recalled, vault.silences(now())?))
         });
-        let (taken_over, recalled, silences) = found.await?;
-        if let Some((claim, watcher)) = taken_over {
-            (self.claim, self.watcher) = (Some(claim), watcher);
+        let (claim, watcher, strays, recalled, silences) = found.await?;
+        (self.claim, self.strays) = (claim.or(self.claim.take()), strays);
+        if let Some(watcher) = watcher {
+            self.watcher = watcher;
             // The resumed watcher does not know these, and finds again what still holds.
             self.unsaved.clear();
         }
