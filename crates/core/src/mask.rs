@@ -36,7 +36,7 @@ const DEFAULT_FIELDS: &[&str] = &[
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let (tag, php) = (r"<([\w:.-]+)(?:\s[^<>]*)?>", r#"\\*";(?:s:\d+|[id]):"#);
     let other = r#"(?:%5[Dd])?[\\"'\]?]*\s*(?:=>|[|=!]=|[:=])\s*"#;
-    Regex::new(&format!(r"{tag}|([\w.-]+)(?:{php}|{other})")).ok()
+    Regex::new(&format!(r"{tag}|(?:%5[Bb])?([\w.-]+)(?:{php}|{other})")).ok()
 });
 /// A bare value goes on through groups of digits, as a card number does.
 static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| {

@@ -114,13 +114,10 @@ fn prune_gives_disk_back_spares_the_undecided_and_the_counts_add_up() {
 }
 
 #[test]
-fn the_same_bytes_from_another_queue_are_another_letter_and_the_history_keeps_no_secret() {
+fn the_history_keeps_no_secret() {
     let cli = Cli::new();
     cli.add([record(r#"{"token":"old"}"#, "rejected", 0)]);
-    let imported = ["other.dlq", "dlq"]
-        .map(|queue| cli.ok(&format!("import get.json --from {queue}"))["imported"].take());
-    assert_eq!(imported, [1, 0]);
-    assert_eq!(cli.ok(r#"edit --where '.body.token == "old"' --jq '.token |= "new"'"#)["edited"], 2);
+    assert_eq!(cli.ok(r#"edit --where '.body.token == "old"' --jq '.token |= "new"'"#)["edited"], 1);
     cli.run("history").says(".body.token == ***").never_says("\"old").never_says("\"new");
 }
 

@@ -103,14 +103,11 @@ pub(crate) fn message_in(record: &Value) -> Option<Message> {
 struct Reader {
     /// Records without an id are told apart by their content and by which of its copies they are.
     copies: HashMap<u64, i64>,
-    /// A hash of the queue that they came from, since two subscribers' queues can hold the same bytes.
-    place: u64,
 }
 
 impl Reader {
     fn identify(&mut self, message: Message) -> Parsed {
-        let nonce =
-            death::twin_digest(&message.view(), "") as u64 ^ xxh3_64(&message.routing_key) ^ self.place;
+        let nonce = death::twin_digest(&message.view(), "") as u64 ^ xxh3_64(&message.routing_key);
         let copy = *self.copies.entry(nonce).and_modify(|copies| *copies += 1).or_default();
         let imported = Imported {
             uid: Uid { nonce, first_id: LetterId(copy) },
@@ -154,15 +151,9 @@ impl Reader {
     }
 }
 
-fn for_each(
-    mut file: &File,
-    path: &Path,
-    queue: Option<&str>,
-    mut visit: impl FnMut(Parsed) -> Result<()>,
-) -> Result<()> {
+fn for_each(mut file: &File, path: &Path, mut visit: impl FnMut(Parsed) -> Result<()>) -> Result<()> {
     file.rewind().map_err(unreadable(path))?;
-    let place = queue.map_or(0, |queue| xxh3_64(queue.as_bytes()));
-    let (mut objects, mut reader) = (Objects::new(as_text(file)), Reader { place, ..Reader::default() });
+    let (mut objects, mut reader) = (Objects::new(as_text(file)), Reader::default());
     while let Some(record) = objects.next() {
         let line = objects.line();
         visit(record.and_then(|record| reader.parse(record)).map_err(|cause| {
@@ -182,7 +173,7 @@ pub fn import(context: &Context, path: &Path, queue: Option<&str>, dry_run: bool
         file = copy;
     }
     let (vault, mut report, mut records) = (context.vault(), ImportReport::default(), 0);
-    for_each(&file, path, queue, |parsed| {
+    for_each(&file, path, |parsed| {
         records += 1;
         report.from_management_api += u64::from(parsed.origin.is_none());
         report.imported += u64::from(dry_run && vault.find_uids([parsed.imported.uid])?.is_empty());
@@ -192,7 +183,7 @@ pub fn import(context: &Context, path: &Path, queue: Option<&str>, dry_run: bool
         vault.note_rules(context.config.rules_hash, false)?;
         let mut classifier = Classifier::new(context.config.rules.clone());
         let (mut batch, mut batch_source, mut bytes) = (Vec::new(), Source::default(), 0);
-        for_each(&file, path, queue, |Parsed { message, mut source, origin, imported }| {
+        for_each(&file, path, |Parsed { message, mut source, origin, imported }| {
             let examined = match origin {
                 Some(origin) => classifier.examine_again(&message, origin.as_deref()),
                 None => {
