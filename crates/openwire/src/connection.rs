@@ -128,6 +128,18 @@ impl Connection {
         read_within(PATIENCE, self, take_answer).await
     }
 
+    /// Waits for the next [`Event::Failure`], and keeps other events for later.
+    pub async fn failure(&mut self, patience: Duration) -> Result<Thrown, Error> {
+        let take_failure = |connection: &mut Self| loop {
+            match connection.parse()? {
+                Some(Event::Failure(thrown)) => return Ok(Some(thrown)),
+                Some(event) => connection.held.push_back(event),
+                None => return Ok(None),
+            }
+        };
+        read_within(patience, self, take_failure).await
+    }
+
     /// Starts the consumer that `info` describes, and gives its number.
     pub async fn consume(&mut self, info: Object) -> Result<i64, Error> {
         let consumer = self.number();

@@ -24,6 +24,7 @@ const MOST_TRANSACTION_BYTES: u64 = 2 << 20;
 /// Longer than the broker takes to notice that we have hung up, and so to free what we had sent.
 const SHRINK_AFTER: Duration = Duration::from_secs(25);
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(60);
+const CAUSE_WITHIN: Duration = Duration::from_secs(5);
 const HELD_UP_AFTER: Duration = Duration::from_secs(5);
 const QUEUES_FRESH_FOR: Duration = Duration::from_secs(20);
 /// Enough for the way to the broker, and for clocks that differ a little.
@@ -72,6 +73,10 @@ pub(super) struct Producer {
     last_answer: Instant,
     /// Targets that have taken a letter. The first goes alone, so that a refusal costs no more.
     proven: BTreeSet<String>,
+}
+
+fn is_rollback(thrown: &Thrown) -> bool {
+    thrown.message.contains("rollback only")
 }
 
 fn is_quarantined(letter: &Outgoing) -> bool {
@@ -190,7 +195,7 @@ impl Producer {
                 Outcome::Confirmed
             }
             // A failed send marks its transaction for rollback. A commit that fails by itself may have half happened.
-            (Some(thrown), cause) if cause.is_some() || thrown.message.contains("rollback only") => {
+            (Some(thrown), cause) if cause.is_some() || is_rollback(&thrown) => {
                 self.proven.remove(&target);
                 Outcome::Refused(format!("the broker refused it: {}", cause.unwrap_or(thrown).message).into())
             }
@@ -209,6 +214,12 @@ impl Producer {
         self.send_queued(connection);
         let mut event = tokio::time::timeout(patience, connection.event()).await.ok().transpose()?;
         while let Some(next) = event {
+            // Another thread of the broker sends the cause, which can so come after the answer to the commit.
+            if self.failure.is_none()
+                && matches!(&next, Event::Answer { thrown: Some(thrown), .. } if is_rollback(thrown))
+            {
+                self.failure = connection.failure(CAUSE_WITHIN).await.ok();
+            }
             self.on_event(connection, next, outcomes);
             event = connection.buffered_event()?;
         }
