@@ -205,13 +205,20 @@ fn test(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             }
         }
     }
-    for release in RELEASES.into_iter().filter(|release| only.is_none_or(|only| release.starts_with(only))) {
-        println!("\nAgainst ActiveMQ {release}");
-        run(tests(&["--test", "activemq"], ACTIVEMQ_THREADS)
-            .args(skips(release == RELEASES[0]))
-            .env(RELEASE_VARIABLE, release)
-            .envs(on_postgres(release.starts_with('5'))));
-    }
+    let mut on_activemq = |release: &str, vault: Option<(&str, String)>| {
+        if only.is_none_or(|only| release.starts_with(only)) {
+            println!("\nAgainst ActiveMQ {release}");
+            let mut suite = tests(&["--test", "activemq"], ACTIVEMQ_THREADS);
+            run(suite.args(skips(release == RELEASES[0])).env(RELEASE_VARIABLE, release).envs(vault));
+        }
+    };
+    let [newest, older] = RELEASES;
+    on_activemq(older, on_postgres(true));
+    std::thread::scope(|scope| {
+        // Deleting its hundreds of databases takes a while.
+        scope.spawn(move || drop(postgres));
+        on_activemq(newest, None);
+    });
     let others = [faults].into_iter().chain(patient.map(|suite| suite.join().unwrap()));
     failures.extend(others.filter_map(Result::err).map(|failure| failure.to_string()));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
