@@ -1,6 +1,7 @@
 //! Hides the values of sensitive fields.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -81,9 +82,8 @@ fn run_together(name: &str) -> (String, Vec<usize>) {
 }
 
 /// Whether the letter at `index` starts a word as the second T of `JWTToken` does.
-fn follows_acronym(name: &str, index: usize) -> bool {
-    let mut letters = name.chars().filter(|character| character.is_alphabetic()).skip(index);
-    letters.next().is_some_and(char::is_uppercase) && letters.next().is_some_and(char::is_lowercase)
+fn follows_acronym(letters: &[char], index: usize) -> bool {
+    matches!(letters.get(index..), Some([first, next, ..]) if first.is_uppercase() && next.is_lowercase())
 }
 
 pub(crate) fn words(name: &str) -> Vec<String> {
@@ -110,8 +110,11 @@ impl Masker {
     /// Whole words must match, so that `pin` hides `cardPin` and not `shipping`.
     pub fn is_sensitive(&self, name: &str) -> bool {
         let (joined, starts) = run_together(name);
-        let is_boundary =
-            |at: usize| at == joined.len() || starts.binary_search(&at).is_ok() || follows_acronym(name, at);
+        let letters =
+            LazyCell::new(|| Vec::from_iter(name.chars().filter(|character| character.is_alphabetic())));
+        let is_boundary = |at: usize| {
+            at == joined.len() || starts.binary_search(&at).is_ok() || follows_acronym(&letters, at)
+        };
         self.fields.iter().any(|field| {
             // A long name is unmistakable even when it is run together with others, as in `dbpassword`.
             let is_whole = |at| field.len() >= 8 || (is_boundary(at) && is_boundary(at + field.len()));
