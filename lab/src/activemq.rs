@@ -11,7 +11,7 @@ use lazaret_openwire::{Connection, Event, Object};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, block_on, certificates, clients, free_port, install, wait_for, wait_until};
+use crate::{Process, block_on, certificates, clients, data_folder, free_port, wait_for, wait_until};
 
 /// Chooses the release for the tests.
 pub const RELEASE_VARIABLE: &str = "LAZARET_TEST_ACTIVEMQ";
@@ -59,7 +59,7 @@ impl ActiveMq {
     /// `options` go to its JVM. Without a `policy`, Jolokia allows everything.
     pub fn start(release: &str, options: &[&str], policy: Option<&str>) -> Result<Self> {
         let libraries = clients::build("activemq", release)?.join("lib");
-        let folder = tempfile::Builder::new().prefix("node-").tempdir_in(install::cache())?;
+        let folder = data_folder()?;
         certificates::write(folder.path())?;
         let ([port, tls_port, web], policy_file) =
             ([(); 3].map(|()| free_port()), folder.path().join("policy.xml"));

@@ -12,6 +12,7 @@ pub mod certificates;
 pub mod clients;
 mod cluster;
 mod consumer;
+mod data;
 pub mod guarded;
 mod incident;
 pub mod install;
@@ -29,6 +30,7 @@ use std::time::{Duration, Instant};
 pub use activemq::{ActiveMq, RELEASE_VARIABLE, RELEASES};
 pub use cluster::Cluster;
 pub use consumer::{Answer, Consumer};
+pub use data::{DATA_VARIABLE, InMemory, data_folder};
 pub use incident::Incident;
 pub use node::{Node, Series};
 pub use postgres::{POSTGRES_VARIABLE, Postgres, shared_database};
@@ -58,13 +60,14 @@ pub fn http() -> &'static reqwest::Client {
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(value) = probe() {
             return value;
         }
         assert!(started.elapsed() < DEADLINE, "gave up waiting until {what}");
-        std::thread::sleep(
-            (started.elapsed() / 20).clamp(Duration::from_millis(1), Duration::from_millis(200)),
-        );
+        // A costly probe would take the cores from what it waits for.
+        let rest = (started.elapsed() / 20).max(asked.elapsed());
+        std::thread::sleep(rest.clamp(Duration::from_millis(1), Duration::from_millis(200)));
     }
 }
 

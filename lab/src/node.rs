@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::process::run;
-use crate::{Broker, Process, certificates, free_port, install};
+use crate::{Broker, Process, certificates, data_folder, free_port, install};
 
 const START_WITHIN: Duration = Duration::from_secs(180);
 const PLUGINS: &str =
@@ -83,8 +83,7 @@ impl Node {
 
     pub(crate) fn prepare(series: Series, settings: &str) -> Result<Self> {
         let programs = series.install()?;
-        // The cache is on a disk, while the temporary folder may be in memory, where a sync costs nothing.
-        let folder = tempfile::Builder::new().prefix("node-").tempdir_in(install::cache())?;
+        let folder = data_folder()?;
         let root = folder.path().display().to_string();
         let [amqp, http, tls_port, https_port, distribution, mapper, metrics] = [(); 7].map(|()| free_port());
         certificates::write(folder.path())?;

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use tempfile::TempDir;
 
 use crate::process::run;
-use crate::{Process, certificates, free_port, install, wait_until};
+use crate::{Process, certificates, data_folder, free_port, install, wait_until};
 
 pub const POSTGRES_VARIABLE: &str = "LAZARET_TEST_POSTGRES";
 const PASSWORD: &str = "s3cret-pw";
@@ -36,7 +36,7 @@ impl Postgres {
     /// `settings` are added to its `postgresql.conf`.
     pub fn start(settings: &str) -> Result<Self> {
         let programs = programs()?;
-        let folder = tempfile::Builder::new().prefix("node-").tempdir_in(install::cache())?;
+        let folder = data_folder()?;
         let (root, port) = (folder.path().to_owned(), free_port());
         certificates::write(&root)?;
         std::fs::write(root.join("password"), PASSWORD)?;

@@ -37,7 +37,7 @@ pub struct Process(Child);
 impl Process {
     pub fn spawn(command: &Command, log: &Path) -> Result<Self> {
         let log = File::options().create(true).append(true).open(log)?;
-        let mut shell = Command::new("sh");
+        let mut shell = Command::new("/bin/sh");
         shell.args(["-c", WATCHDOG, "sh"]).arg(command.get_program()).args(command.get_args());
         shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         command.get_current_dir().inspect(|folder| _ = shell.current_dir(folder));

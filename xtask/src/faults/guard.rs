@@ -178,7 +178,7 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
         });
     }
 
-    let folder = super::folder_on_disk()?;
+    let folder = lazaret_lab::data_folder()?;
     let capturer = lane.cli.on_file(&folder.path().join("vault.db"));
     capturer.ask(&["mark", "faults"]);
     for _ in 0..MOST_LOOKS {

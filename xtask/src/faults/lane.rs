@@ -52,7 +52,7 @@ impl<'a> Lane<'a> {
         let wire = Wire::to(&site.address());
         let (vault, place) = match store {
             Some(Store::Sqlite) => {
-                let folder = super::folder_on_disk()?;
+                let folder = lazaret_lab::data_folder()?;
                 let file = folder.path().join("vault.db").display().to_string();
                 (Vault::File(folder), file)
             }

@@ -23,10 +23,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use lane::{Lane, Vault};
-use lazaret_lab::{ActiveMq, Node, Postgres, RELEASES, install};
+use lazaret_lab::{ActiveMq, Node, Postgres, RELEASES};
 use site::{Rabbit, Site};
 use tally::{Store, Tally};
-use tempfile::TempDir;
 
 const SLICE: u32 = 40;
 
@@ -62,11 +61,6 @@ pub(crate) struct Arguments {
     /// The Lazaret to run [default: a debug build]
     #[arg(long, value_name = "FILE", env = "LAZARET_BINARY")]
     binary: Option<PathBuf>,
-}
-
-/// The temporary folder may be in memory, where a sync costs nothing.
-fn folder_on_disk() -> Result<TempDir> {
-    Ok(tempfile::Builder::new().prefix("vault-").tempdir_in(install::cache())?)
 }
 
 fn outcome(thread: ScopedJoinHandle<'_, Result<()>>) -> Result<()> {

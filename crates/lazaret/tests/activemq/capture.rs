@@ -221,7 +221,7 @@ fn a_read_that_deletes_expired_entries_says_so_before_and_after() {
 #[test]
 fn a_queue_far_larger_than_the_brokers_memory_is_drained_and_its_journals_are_freed() {
     let broker = ActiveMq::for_test(&[]);
-    broker.send_and_fail("orders", 20_000, &format!("#{}", "x".repeat(5000)));
+    broker.send_and_fail("orders", 4000, &format!("#{}", "x".repeat(25_000)));
     let journals = || {
         broker
             .folder()
@@ -234,10 +234,10 @@ fn a_queue_far_larger_than_the_brokers_memory_is_drained_and_its_journals_are_fr
     assert!(journals() > 20);
     let cli = bare_cli(&broker);
     let report = cli.ok(&format!("capture {DLQ}"));
-    assert_eq!([&report["captured"], &report["remaining"], &report["in_doubt"]], [20_000, 0, 0]);
+    assert_eq!([&report["captured"], &report["remaining"], &report["in_doubt"]], [4000, 0, 0]);
     assert_eq!(
         cli.list("").iter().map(|letter| letter["message_id"].to_string()).collect::<BTreeSet<_>>().len(),
-        20_000
+        4000
     );
     wait_until("the journals are freed", || journals() <= 2);
 }

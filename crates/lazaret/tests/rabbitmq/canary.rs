@@ -179,13 +179,13 @@ fn it_waits_out_an_alarm_and_pauses_where_there_are_no_statistics() {
     assert_eq!(consumer.count(), 0);
 
     shop.cli.ok("edit --id L7 --jq '.padding = \"x\" * 200000'");
-    node.control(&["set_disk_free_limit", "1000000GB"]);
+    node.apply(&format!("rabbit_disk_monitor set_disk_free_limit [{}]", 1_u64 << 50));
     let replay = shop.cli.spawn("replay --all --no-canary --yes --json 2> notes");
     wait_until("it is blocked", || {
         std::fs::read_to_string(shop.cli.path("notes")).is_ok_and(|notes| notes.contains("low on disk"))
     });
     assert!(consumer.count() <= 1);
-    node.control(&["set_disk_free_limit", "1MB"]);
+    node.apply("rabbit_disk_monitor set_disk_free_limit [1000000]");
     let report = replay.wait().exits(1).says("larger than configured max size").json();
     assert_eq!([&report["replayed"], &report["skipped"], &report["in_doubt"]], [49, 1, 0]);
 }

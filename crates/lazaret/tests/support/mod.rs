@@ -74,7 +74,7 @@ impl Cli {
     pub(crate) fn new() -> Self {
         let vault = lazaret_lab::shared_database().unwrap_or_else(|| "vault.db".into());
         Self {
-            folder: tempfile::tempdir().unwrap(),
+            folder: lazaret_lab::data_folder().unwrap(),
             environment: vec![("LAZARET_VAULT", vault), ("TZ", "UTC".into())],
         }
     }
@@ -108,7 +108,8 @@ impl Cli {
 
     /// `line` is read by the shell, after the binary's name; `prelude` runs before.
     pub(crate) fn command(&self, prelude: &str, line: &str) -> Command {
-        let mut command = Command::new("sh");
+        // With a PATH of its own, a bare name would make each run fork this large process.
+        let mut command = Command::new("/bin/sh");
         command.args(["-c", &format!("{prelude} exec \"$0\" {line}"), env!("CARGO_BIN_EXE_lazaret")]);
         command
             .env_clear()
@@ -148,8 +149,10 @@ impl Cli {
             let (left, (reached, is_reached)) =
                 (AtomicIsize::new(fastrand::isize(2000..most_bytes as isize)), mpsc::channel());
             let port = relay::start(broker, move |_, piece| {
-                let _ = (left.fetch_sub(piece.len() as isize, Ordering::Relaxed) < piece.len() as isize)
-                    .then(|| reached.send(()));
+                let before = left.fetch_sub(piece.len() as isize, Ordering::Relaxed);
+                let _ = (before < piece.len() as isize).then(|| reached.send(()));
+                // Nothing more passes, or it could finish before the kill.
+                piece.truncate(if before < 0 { 0 } else { piece.len() });
                 true
             });
             let mut running = self.spawn(&format!("{} --yes", line(port)));

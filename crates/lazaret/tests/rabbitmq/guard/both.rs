@@ -254,9 +254,7 @@ fn shutdowns_condemn_nothing(way: Way) {
 fn a_handler_that_outlasts_the_consumer_timeout_ends_in_the_dlq() {
     // Before 4.3 the broker looks for timeouts once a minute.
     let node = (version() < (4, 3)).then(|| own_node(""));
-    node.iter().for_each(|node| {
-        _ = node.control(&["eval", "application:set_env(rabbit,channel_tick_interval,100)."])
-    });
+    node.iter().for_each(|node| _ = node.apply("application set_env [rabbit,channel_tick_interval,100]"));
     let kinds = if node.is_some() { &["quorum", "classic"][..] } else { &["quorum"] };
     for way in [Way::Proxy, Way::Library] {
         let shop =

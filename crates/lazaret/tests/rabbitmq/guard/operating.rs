@@ -279,10 +279,11 @@ fn tls_on_either_side_flow_control_and_a_brokers_restart() {
     let plain = Proxy::start(&shop, "", "");
     let mut connection = open(&plain.url).unwrap();
     let channel = block_on(connection.open_channel()).unwrap();
-    node.control(&["eval", "rabbit_alarm:set_alarm({{resource_limit,disk,node()},[]})."]);
+    let alarm = format!("{{resource_limit,disk,'{}'}}", node.name());
+    node.apply(&format!("rabbit_alarm set_alarm [{{{alarm},[]}}]"));
     connection.publish(channel, &named("dlq", "held up")).unwrap();
     assert!(matches!(block_on(connection.event()), Ok(Event::Blocked(_))));
-    node.control(&["eval", "rabbit_alarm:clear_alarm({resource_limit,disk,node()})."]);
+    node.apply(&format!("rabbit_alarm clear_alarm [{alarm}]"));
     assert!(matches!(block_on(connection.event()), Ok(Event::Unblocked)));
     shop.await_depth("dlq", 1);
 
