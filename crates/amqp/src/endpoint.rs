@@ -2,7 +2,9 @@
 
 use std::str::FromStr;
 
-use lazaret_net::{InvalidUrl, Node, Secret, TlsFiles, percent_decode as decode};
+use lazaret_net::{InvalidUrl, Node, Secret, TlsFiles, percent_decode as decode, split_login};
+
+const OPTIONS: [&str; 5] = ["cacertfile=", "certfile=", "keyfile=", "auth_mechanism=", "heartbeat="];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
@@ -28,8 +30,8 @@ impl FromStr for Endpoint {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("amqps") => (true, rest),
             _ => return Err(InvalidUrl("it does not start with amqp:// or amqps://")),
         };
-        // Splitting at the last @ lets a password hold @, / and ? unescaped.
-        let (login, rest) = rest.rsplit_once('@').unwrap_or(("guest:guest", rest));
+        let (login, rest) = split_login(rest, &OPTIONS);
+        let login = login.unwrap_or("guest:guest");
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, vhost) = rest.split_once('/').unwrap_or((rest, ""));
@@ -95,6 +97,13 @@ mod tests {
         assert_eq!((endpoint.user.as_str(), endpoint.password.0.as_str()), ("al ice", "p@s/s?"));
         assert_eq!((endpoint.vhost.as_str(), endpoint.heartbeat), ("/app", 3));
         assert!(!format!("{endpoint:?}").contains("p@s"));
+    }
+
+    #[test]
+    fn an_at_sign_in_a_files_name_does_not_start_the_host() {
+        let endpoint: Endpoint = "amqps://u:pw@mq/shop?cacertfile=/etc/openssl@3/cert.pem".parse().unwrap();
+        assert_eq!([&endpoint.address(), &endpoint.password.0], ["mq:5671", "pw"]);
+        assert_eq!(endpoint.tls.ca, Some("/etc/openssl@3/cert.pem".into()));
     }
 
     #[test]

@@ -53,3 +53,11 @@ pub fn percent_decode(text: &str) -> Result<String, InvalidUrl> {
     let decoded = percent_decode_str(text).decode_utf8();
     decoded.map(Into::into).map_err(|_| InvalidUrl("a % escape is not UTF-8; write a literal % as %25"))
 }
+
+/// Splits what follows `://` at its last @, so that a password can hold @, / and ? unescaped.
+/// Behind the first option whose name starts with one of `options`, an @ belongs to a value.
+pub fn split_login<'a>(text: &'a str, options: &[&str]) -> (Option<&'a str>, &'a str) {
+    let starts_option = |at: &usize| options.iter().any(|name| text[at + 1..].starts_with(name));
+    let end = text.match_indices(['?', '&']).map(|(at, _)| at).find(starts_option).unwrap_or(text.len());
+    text[..end].rfind('@').map_or((None, text), |at| (Some(&text[..at]), &text[at + 1..]))
+}

@@ -5,8 +5,8 @@ mod client;
 mod tls;
 mod transport;
 
-pub use address::{InvalidUrl, Node, Secret, percent_decode};
-pub use client::{CLOSE_TIMEOUT, Failure, first_usable, read_until, read_within};
+pub use address::{InvalidUrl, Node, Secret, percent_decode, split_login};
+pub use client::{CLOSE_TIMEOUT, Failure, first_usable, read_until, read_within, time_to_send};
 pub use tls::{Acceptor, Dialer, Socket, TlsFiles};
 pub use transport::Transport;
 

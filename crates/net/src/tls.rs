@@ -92,8 +92,12 @@ impl Dialer {
         let Some(connector) = &self.0 else { return Ok((Box::new(stream), address)) };
         let failed = |cause: String| Error::Tls(format!("TLS with {node} failed: {cause}"));
         let name = ServerName::try_from(node.host.clone()).map_err(|cause| failed(cause.to_string()))?;
-        let secured = connector.connect(name, stream).await;
-        Ok((Box::new(secured.map_err(|cause| failed(cause.to_string()))?), address))
+        match connector.connect(name, stream).await {
+            Ok(secured) => Ok((Box::new(secured), address)),
+            // The kind of all that TLS itself refuses.
+            Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => Err(failed(cause.to_string())),
+            Err(cause) => Err(Error::Unreachable(format!("{node}: it hung up on TLS ({cause})"))),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub struct Transport {
     pub outbox: Vec<u8>,
     socket: ReadHalf<Box<dyn Socket>>,
     last_heard: Instant,
+    pub(crate) bytes_heard: u64,
     patience: Duration,
     /// Unbounded so that a blocked connection can still be read. Senders bound it by awaiting answers.
     to_writer: mpsc::UnboundedSender<Vec<u8>>,
@@ -38,18 +39,28 @@ impl Transport {
         interval: Duration,
         patience: Duration,
     ) -> Result<Self, Error> {
-        let (socket, write_half) = tokio::io::split(Dialer::new(tls)?.connect(node).await?.0);
+        Ok(Self::over(Dialer::new(tls)?.connect(node).await?.0, keep_alive, interval, patience))
+    }
+
+    pub(crate) fn over(
+        socket: Box<dyn Socket>,
+        keep_alive: &'static [u8],
+        interval: Duration,
+        patience: Duration,
+    ) -> Self {
+        let (socket, write_half) = tokio::io::split(socket);
         let (to_writer, outgoing) = mpsc::unbounded_channel();
         let writer = tokio::spawn(write(write_half, outgoing, keep_alive, interval));
-        Ok(Self {
+        Self {
             inbox: BytesMut::new(),
             outbox: Vec::new(),
             socket,
             last_heard: Instant::now(),
+            bytes_heard: 0,
             patience,
             to_writer,
             writer,
-        })
+        }
     }
 
     pub fn flush(&mut self) {
@@ -74,8 +85,8 @@ impl Transport {
         let read = timeout_at(self.last_heard + self.patience, self.socket.read_buf(&mut self.inbox)).await;
         match read.map_err(|_| Error::Silent(self.patience.as_secs()))?.map_err(Error::Lost)? {
             0 => Err(Error::Lost(io::ErrorKind::UnexpectedEof.into())),
-            _ => {
-                self.last_heard = Instant::now();
+            bytes => {
+                (self.last_heard, self.bytes_heard) = (Instant::now(), self.bytes_heard + bytes as u64);
                 Ok(())
             }
         }

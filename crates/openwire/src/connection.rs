@@ -116,28 +116,36 @@ impl Connection {
 
     /// Waits for the answer to one command, and keeps other events for later.
     pub async fn answer(&mut self, number: i64) -> Result<(), Error> {
-        let take_answer = |connection: &mut Self| loop {
-            match connection.parse()? {
-                Some(Event::Answer { command, thrown }) if command == number => {
-                    return thrown.map_or(Ok(Some(())), |thrown| Err(Error::Refused(thrown)));
-                }
-                Some(event) => connection.held.push_back(event),
-                None => return Ok(None),
-            }
+        let is_it = |event| match event {
+            Event::Answer { command, thrown } if command == number => Ok(thrown),
+            other => Err(other),
         };
-        read_within(PATIENCE, self, take_answer).await
+        self.pick_out(PATIENCE, is_it).await?.map_or(Ok(()), |thrown| Err(Error::Refused(thrown)))
     }
 
-    /// Waits for the next [`Event::Failure`], and keeps other events for later.
+    /// Waits for the next [`Event::Failure`].
     pub async fn failure(&mut self, patience: Duration) -> Result<Thrown, Error> {
-        let take_failure = |connection: &mut Self| loop {
-            match connection.parse()? {
-                Some(Event::Failure(thrown)) => return Ok(Some(thrown)),
-                Some(event) => connection.held.push_back(event),
+        self.pick_out(
+            patience,
+            |event| if let Event::Failure(thrown) = event { Ok(thrown) } else { Err(event) },
+        )
+        .await
+    }
+
+    /// The events that `pick` hands back are kept for later.
+    async fn pick_out<T>(
+        &mut self,
+        patience: Duration,
+        pick: impl Fn(Event) -> Result<T, Event>,
+    ) -> Result<T, Error> {
+        let take = |connection: &mut Self| loop {
+            match connection.parse()?.map(&pick) {
+                Some(Ok(wanted)) => return Ok(Some(wanted)),
+                Some(Err(other)) => connection.held.push_back(other),
                 None => return Ok(None),
             }
         };
-        read_within(patience, self, take_failure).await
+        read_within(patience, self, take).await
     }
 
     /// Starts the consumer that `info` describes, and gives its number.
@@ -232,6 +240,10 @@ impl Connection {
     /// Waits for the next event. Dropping the future loses nothing.
     pub async fn event(&mut self) -> Result<Event, Error> {
         read_until(self, Self::buffered_event).await
+    }
+
+    pub async fn event_within(&mut self, patience: Duration) -> Result<Event, Error> {
+        read_within(patience, self, Self::buffered_event).await
     }
 
     /// The next event that has already been read from the socket.

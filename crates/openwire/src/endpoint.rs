@@ -2,7 +2,9 @@
 
 use std::str::FromStr;
 
-use lazaret_net::{InvalidUrl, Node, Secret, TlsFiles, percent_decode};
+use lazaret_net::{InvalidUrl, Node, Secret, TlsFiles, percent_decode, split_login};
+
+const OPTIONS: [&str; 6] = ["jms.", "cacertfile=", "certfile=", "keyfile=", "user=", "password="];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Endpoint {
@@ -32,12 +34,8 @@ impl Endpoint {
         if !self.nodes.is_empty() && secure != self.secure {
             return Err(InvalidUrl("it mixes addresses with and without TLS"));
         }
-        // An @ after the options have begun belongs to a password among them.
-        let options_at =
-            ["?jms.", "&jms."].iter().filter_map(|start| rest.find(start)).min().unwrap_or(rest.len());
-        let (login, rest) =
-            rest[..options_at].rfind('@').map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
-        if !login.is_empty() {
+        let (login, rest) = split_login(rest, &OPTIONS);
+        if let Some(login) = login.filter(|login| !login.is_empty()) {
             let (user, password) = login.split_once(':').unwrap_or((login, ""));
             (self.user, self.password) = (percent_decode(user)?, Secret(percent_decode(password)?));
         }
@@ -102,6 +100,7 @@ mod tests {
                 "failover:(ssl://a:1,ssl://b?verifyHostName=true)?randomize=false&jms.userName=al&jms.password=p@ss",
                 "a:1,b:61617",
             ),
+            ("ssl://al:p@ss@mq?cacertfile=/home/al@corp/ca.pem", "mq:61617"),
             ("failover:tcp://al:p%40ss@a,tcp://b", "a:61616,b:61616"),
             ("nio://a:1?jms.userName=al&jms.password=p@ss", "a:1"),
         ];

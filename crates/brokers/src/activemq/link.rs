@@ -174,11 +174,7 @@ impl Link {
         let own = connection.consume(info).await.map_err(self.explain())?;
         let (mut seen, mut visiting) = (Seen::default(), Ok(true));
         while seen.messages < browse.most && !seen.has_ended && matches!(visiting, Ok(true)) {
-            let event = tokio::time::timeout(BROWSE_PATIENCE, connection.event()).await;
-            match event
-                .unwrap_or(Err(lazaret_net::Error::Silent(BROWSE_PATIENCE.as_secs()).into()))
-                .map_err(self.explain())?
-            {
+            match connection.event_within(BROWSE_PATIENCE).await.map_err(self.explain())? {
                 Event::Dispatch { consumer, message: Some(message) } if consumer == own => {
                     seen.messages += 1;
                     seen.bytes += memory_of(&message);

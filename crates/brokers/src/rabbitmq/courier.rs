@@ -190,11 +190,13 @@ impl Publisher {
             self.on_event(session, next, outcomes);
             event = session.connection.buffered_event()?;
         }
+        let on_trial = session.trial.as_ref().map_or(0, |trial| trial.letter.message.body.len());
+        let limit = CONFIRM_TIMEOUT + lazaret_net::time_to_send(self.largest_accepted.max(on_trial));
         if !session.unconfirmed.is_empty()
             && session.blocked.is_none()
-            && session.last_answer.elapsed() > CONFIRM_TIMEOUT
+            && session.last_answer.elapsed() > limit
         {
-            return Err(Failure::silent(CONFIRM_TIMEOUT));
+            return Err(Failure::silent(limit));
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_lite::future::block_on;
-use lazaret_net::{TlsFiles, percent_decode};
+use lazaret_net::{TlsFiles, percent_decode, split_login};
 use tokio::runtime::Runtime;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::{Client, Config, Statement};
@@ -51,9 +51,23 @@ pub(super) fn wait<F: Future>(answer: F) -> F::Output {
     block_on(tokio::task::unconstrained(answer))
 }
 
+/// The driver ends the login at the first @, and would show the rest of such a password as the host.
+fn escape_login(url: &str) -> Result<String> {
+    let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
+    let (login, rest) = split_login(
+        rest,
+        &["ssl", "user=", "password=", "host=", "dbname=", "application_name=", "options="],
+    );
+    if login.and_then(|login| login.split_once('@')).is_some_and(|(_, rest)| rest.contains('/')) {
+        return Err(Error::BadUrl("it is unclear which @ ends the login, so write the others as %40".into()));
+    }
+    let login = login.map(|login| login.replace('@', "%40").replace('?', "%3F") + "@");
+    Ok(format!("{scheme}://{}{}", login.unwrap_or_default(), rest.replace('@', "%40")))
+}
+
 /// Takes out libpq's TLS options, of which the driver knows only some.
 fn split_tls(url: &str) -> Result<(String, TlsFiles, Option<SslMode>)> {
-    let (base, options) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+    let (base, options) = url.split_once('?').unwrap_or((url, ""));
     let (mut files, mut mode, mut others) = (TlsFiles::default(), None, Vec::new());
     for option in options.split('&').filter(|option| !option.is_empty()) {
         let (name, value) = option.split_once('=').unwrap_or((option, ""));
@@ -90,7 +104,7 @@ impl Server {
     }
 
     fn new(url: &str) -> Result<Self> {
-        let (url, files, mode) = split_tls(url)?;
+        let (url, files, mode) = split_tls(&escape_login(url)?)?;
         let mut config: Config =
             url.parse().map_err(|cause| Error::BadUrl(crate::error::cause_of(&cause)))?;
         let hosts = config
@@ -171,5 +185,22 @@ impl Server {
         if idle.len() < MOST_IDLE {
             idle.push(link);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_may_hold_the_signs_that_divide_a_url() {
+        for url in
+            ["postgres://al:P/s@s?0@localhost/shop", "postgres://localhost/shop?user=al&password=P/s@s?0"]
+        {
+            let server = Server::new(url).unwrap();
+            assert_eq!(server.name, "postgres://localhost:5432/shop");
+            assert_eq!(server.config.get_password(), Some(&b"P/s@s?0"[..]));
+        }
+        assert!(matches!(Server::new("postgres://al:pw@localhost/shop@eu"), Err(Error::BadUrl(_))));
     }
 }
