@@ -1,7 +1,6 @@
 //! Hides the values of sensitive fields.
 
 use std::borrow::Cow;
-use std::cell::LazyCell;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -66,28 +65,35 @@ pub struct Masker {
     fields: Vec<String>,
 }
 
-/// A name's words in lower case and run together, and where each starts. `apiKey`, `API_KEY` and `api-key` are all alike.
-fn run_together(name: &str) -> (String, Vec<usize>) {
-    let (mut joined, mut starts, mut last) = (String::with_capacity(name.len()), Vec::new(), ' ');
-    for character in name.chars() {
-        if character.is_alphabetic() {
-            if !last.is_alphabetic() || (last.is_lowercase() && character.is_uppercase()) {
-                starts.push(joined.len());
-            }
-            joined.extend(character.to_lowercase());
-        }
-        last = character;
-    }
-    (joined, starts)
+/// A name's words in lower case and run together. `apiKey`, `API_KEY` and `api-key` are all alike.
+#[derive(Default)]
+struct RunTogether {
+    joined: String,
+    starts: Vec<usize>,
+    /// Where a word may start as well, as at the second T of `JWTToken`.
+    after_acronyms: Vec<usize>,
 }
 
-/// Whether the letter at `index` starts a word as the second T of `JWTToken` does.
-fn follows_acronym(letters: &[char], index: usize) -> bool {
-    matches!(letters.get(index..), Some([first, next, ..]) if first.is_uppercase() && next.is_lowercase())
+fn run_together(name: &str) -> RunTogether {
+    let mut own = RunTogether { joined: String::with_capacity(name.len()), ..RunTogether::default() };
+    let (mut last, mut last_at) = (' ', 0);
+    for character in name.chars() {
+        let at = own.joined.len();
+        if character.is_alphabetic() {
+            if !last.is_alphabetic() || (last.is_lowercase() && character.is_uppercase()) {
+                own.starts.push(at);
+            } else if last.is_uppercase() && character.is_lowercase() && own.starts.last() != Some(&last_at) {
+                own.after_acronyms.push(last_at);
+            }
+            own.joined.extend(character.to_lowercase());
+        }
+        (last, last_at) = (character, at);
+    }
+    own
 }
 
 pub(crate) fn words(name: &str) -> Vec<String> {
-    let (joined, starts) = run_together(name);
+    let RunTogether { joined, starts, .. } = run_together(name);
     let ends = starts.iter().skip(1).copied().chain([joined.len()]);
     starts.iter().zip(ends).map(|(start, end)| joined[*start..end].into()).collect()
 }
@@ -95,7 +101,7 @@ pub(crate) fn words(name: &str) -> Vec<String> {
 impl Masker {
     /// The default list with `add` and without `remove`.
     pub fn new(add: &[String], remove: &[String]) -> Self {
-        let plain = |name: &str| run_together(name).0;
+        let plain = |name: &str| run_together(name).joined;
         let mut fields: Vec<_> =
             DEFAULT_FIELDS.iter().copied().chain(add.iter().map(String::as_str)).map(plain).collect();
         fields.retain(|field| !field.is_empty() && !remove.iter().any(|name| plain(name) == *field));
@@ -109,11 +115,9 @@ impl Masker {
 
     /// Whole words must match, so that `pin` hides `cardPin` and not `shipping`.
     pub fn is_sensitive(&self, name: &str) -> bool {
-        let (joined, starts) = run_together(name);
-        let letters =
-            LazyCell::new(|| Vec::from_iter(name.chars().filter(|character| character.is_alphabetic())));
+        let RunTogether { joined, starts, after_acronyms } = run_together(name);
         let is_boundary = |at: usize| {
-            at == joined.len() || starts.binary_search(&at).is_ok() || follows_acronym(&letters, at)
+            at == joined.len() || [&starts, &after_acronyms].iter().any(|all| all.binary_search(&at).is_ok())
         };
         self.fields.iter().any(|field| {
             // A long name is unmistakable even when it is run together with others, as in `dbpassword`.
@@ -200,10 +204,20 @@ mod tests {
     #[test]
     fn an_acronym_ends_before_the_next_word() {
         let masker = Masker::new(&[], &[]);
-        let names = ["JWTToken", "APISecret", "IBANNumber", "PINCode", "SPAN", "SPANId", "Spin", "PANEL"];
+        let names = [
+            "JWTToken",
+            "APISecret",
+            "IBANNumber",
+            "PINCode",
+            "gr\u{f6}\u{df}eJWTToken",
+            "SPAN",
+            "SPANId",
+            "Spin",
+            "PANEL",
+        ];
         assert_eq!(
             names.map(|name| masker.is_sensitive(name)),
-            [true, true, true, true, false, false, false, false]
+            [true, true, true, true, true, false, false, false, false]
         );
     }
 
