@@ -132,6 +132,12 @@ impl Evidence {
         [(Cause::DownstreamFailure, outage, facts)].into_iter().chain(too_small).collect()
     }
 
+    fn dies_without_crashes(&self) -> bool {
+        self.is_dying()
+            && self.live.departures == Some(0)
+            && self.consumers.iter().any(|(_, is_there)| *is_there)
+    }
+
     fn reasons(&self, class: &ClassFacts) -> Vec<Reason> {
         let cause = &class.cause;
         let crashes =
@@ -148,7 +154,7 @@ impl Evidence {
             "crash_loop" => {
                 return crashes(0.9, "each was dispatched again and again to consumers that vanished");
             }
-            _ if class.bystanders > 0 => {
+            _ if class.bystanders > 0 && !self.dies_without_crashes() => {
                 return crashes(
                     0.7,
                     "ordinary letters reached the limit together with an odd one, as after a crash",

@@ -60,6 +60,13 @@ impl Evidence {
         Some(Laps::over(fruitless.chain([&self.live]))).filter(Laps::is_loop).filter(goes_on)
     }
 
+    /// More than a few retries that succeed.
+    pub(super) fn has_loop(&self) -> bool {
+        let may_reach_limit =
+            |laps: &Laps| self.profile.delivery_limit.is_some_and(|limit| laps.redelivered >= limit);
+        self.laps().is_some_and(|laps| laps.completed == 0 || may_reach_limit(&laps))
+    }
+
     fn loop_clues(&self, laps: &Laps) -> Vec<Clue> {
         let mut connections: Vec<_> = self.consumers.iter().map(|(own, _)| own.connection.as_str()).collect();
         connections.sort_unstable();
@@ -161,7 +168,7 @@ impl Evidence {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::watch::{Consumer, MINUTE};
+    use crate::watch::{Consumer, MINUTE, Profile};
 
     /// An hour in which five messages are held, and `redelivered` gives each minute's returns.
     fn first_cause(redelivered: fn(i64) -> u64) -> Option<Cause> {
@@ -191,5 +198,59 @@ mod tests {
             Some(Cause::ConsumerTimeoutLoop)
         );
         assert_eq!(first_cause(|_| 6000), None);
+    }
+
+    /// Seven seconds on a quorum queue of RabbitMQ 4.2 without a dead-letter queue, with a consumer that stays.
+    fn with_steady_consumer(first_deliveries: u64, redelivered: u64) -> Evidence {
+        let [completed, departures, in_flight, prefetch] = [0, 0, 1, 10].map(Some);
+        let live = Period {
+            to: 7000,
+            redelivered: Some(redelivered),
+            completed,
+            departures,
+            in_flight,
+            prefetch,
+            ..Period::default()
+        };
+        let profile = Profile {
+            delivery_limit: Some(20),
+            nack_counts: true,
+            drops_at_limit: true,
+            ..Profile::default()
+        };
+        let (accounting, consumers) = (Accounting::Acks, vec![(Consumer::default(), true)]);
+        Evidence {
+            profile: profile.into(),
+            accounting,
+            live,
+            first_deliveries,
+            consumers,
+            ..Evidence::default()
+        }
+    }
+
+    #[test]
+    fn failures_that_leave_no_letter_are_trouble() {
+        for (first_deliveries, redelivered, said) in
+            [(3, 60, "destroyed"), (700, 0, "rejects"), (1, 0, "hung")]
+        {
+            let evidence = with_steady_consumer(first_deliveries, redelivered);
+            assert!(evidence.shows_trouble() && evidence.rank().verdict.contains(said), "{said}");
+        }
+        let mut retrying = with_steady_consumer(30, 2);
+        retrying.live.completed = Some(30);
+        assert!(!retrying.shows_trouble());
+    }
+
+    #[test]
+    fn letters_that_die_beside_a_consumer_that_stays_did_not_crash_it() {
+        let cause = crate::class::Cause { reason: "delivery_limit".into(), ..Default::default() };
+        let class = super::super::ClassFacts { letters: 970, bystanders: 900, cause, ..Default::default() };
+        let first = |dead_arrivals| {
+            let evidence =
+                Evidence { classes: vec![class.clone()], dead_arrivals, ..with_steady_consumer(0, 0) };
+            evidence.rank().causes[0].cause
+        };
+        assert_eq!([Some(50), Some(0)].map(first), [Cause::DownstreamFailure, Cause::ConsumerCrashLoop]);
     }
 }

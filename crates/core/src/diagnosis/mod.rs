@@ -25,6 +25,8 @@ use crate::watch::{Accounting, Consumer, Period, Profile};
 /// Below this a cause is only possible.
 const LIKELY: f64 = 0.55;
 const SHORTEST_LOOK: Millis = 5000;
+/// So many acks may not be counted yet.
+const FEW: u64 = 5;
 const CERTAIN: f64 = 0.8;
 /// Rivals that are closer than this are not told apart.
 const MARGIN: f64 = 0.08;
@@ -113,6 +115,7 @@ pub struct Evidence {
     pub accounting: Accounting,
     /// From the first reading to the last.
     pub live: Period,
+    pub first_deliveries: u64,
     /// A client took messages singly, so no consumer need be listed.
     pub was_fetched: bool,
     /// Every consumer that was seen, and whether it was still there at the last reading.
@@ -230,7 +233,11 @@ impl Evidence {
 
     /// Whether anything is amiss, with or without a cause.
     pub fn shows_trouble(&self) -> bool {
-        self.is_stuck() || self.dead_depth > Some(0) || !self.classes.is_empty()
+        self.is_stuck()
+            || self.is_rejecting()
+            || self.has_loop()
+            || self.dead_depth > Some(0)
+            || !self.classes.is_empty()
     }
 
     fn nothing_found(&self) -> String {
@@ -243,6 +250,15 @@ impl Evidence {
             };
             format!(
                 "The evidence does not decide: messages are held and none is finished, so the consumer is {why}. {}",
+                self.wanted()
+            )
+        } else if self.has_loop() && self.profile.drops_at_limit {
+            "The evidence does not decide why messages keep coming back, but at the delivery limit they are destroyed. \
+             `lazaret check --fix` gives them a dead-letter queue."
+                .into()
+        } else if self.is_rejecting() {
+            format!(
+                "The evidence does not decide: messages are delivered and none is acknowledged, as when the consumer rejects them all. {}",
                 self.wanted()
             )
         } else if self.shows_trouble() {
@@ -282,6 +298,15 @@ impl Evidence {
             && live.completed == Some(0)
             && live.redelivered == Some(0)
             && !self.is_dying()
+            && !self.is_rejecting()
+    }
+
+    /// RabbitMQ counts no rejection, and a look is too short for the missing messages to show.
+    fn is_rejecting(&self) -> bool {
+        self.accounting == Accounting::Acks
+            && self.live.completed == Some(0)
+            && !self.was_fetched
+            && self.live.prefetch.is_some_and(|most_held| self.first_deliveries > most_held + FEW)
     }
 
     fn is_dying(&self) -> bool {

@@ -37,6 +37,15 @@ impl Sources<'_> {
         self.queues.iter().map(|source| source.tried(length)).sum()
     }
 
+    /// By their own estimates.
+    fn sent(&self, length: Millis) -> u64 {
+        let of = |source: &&Tracker| {
+            let counts = source.series.window(length).counts;
+            source.deaths(&counts).saturating_sub(counts.belated)
+        };
+        self.queues.iter().filter(|_| !self.is_guess).map(of).sum()
+    }
+
     /// Who sent `arrivals` over the last `length`, the largest first.
     pub(super) fn shares(&self, length: Millis, arrivals: u64) -> Vec<(&Tracker, u64)> {
         let sent = |source: &Tracker| source.deaths(&source.series.window(length).counts).min(arrivals);
@@ -73,12 +82,15 @@ impl Tracker {
 
     /// Deaths show later than the traffic that they came from, so that is taken over a longer time.
     pub(super) fn judge_growth<'a>(&self, sources: impl FnOnce() -> Sources<'a>) -> Option<Finding> {
-        let (arrivals, anomaly) =
+        let (seen, anomaly) =
             (|length| self.series.window(length).counts.enqueued, self.habits.deaths.anomaly());
-        if !is_surge(arrivals(WINDOWS[1]), 0) && anomaly.is_none() {
+        // The depth of a full queue stands still, whatever arrives.
+        let hides_arrivals = self.latest.profile.max_length.is_some_and(|most| self.depth() >= most);
+        if !is_surge(seen(WINDOWS[1]), 0) && anomaly.is_none() && !hides_arrivals {
             return None;
         }
         let sources = sources();
+        let arrivals = |length| seen(length).max(if hides_arrivals { sources.sent(length) } else { 0 });
         let is_surging = |length: &Millis| {
             let wider = self.series.window(*length).length + 2 * LAG;
             // A quiet queue that loses everything must not hide behind a busy one.

@@ -22,7 +22,7 @@ pub use habits::Habits;
 pub use reading::{
     Accounting, BrokerReading, Consumer, Counters, PeekedBudget, Profile, QueueReading, Reading, Store,
 };
-pub use signals::{BrokerSignals, Period, QueueSignals};
+pub use signals::{BrokerSignals, Lately, Period, QueueSignals};
 pub use watcher::{Recalled, Watcher};
 
 use crate::Millis;

@@ -46,6 +46,8 @@ pub struct Profile {
     /// Of a dead-letter queue: the least that its settings leave a new arrival.
     pub arrival_budget: Option<Budget>,
     pub message_ttl: Option<Millis>,
+    /// Of a queue that the broker itself dead-letters into.
+    pub max_length: Option<u64>,
     /// Its own, if it sets one.
     pub consumer_timeout: Option<Millis>,
     /// Its type lets a consumer hold a message for ever, whatever is set.

@@ -94,6 +94,14 @@ impl Period {
     }
 }
 
+/// What a short look at a queue shows.
+pub struct Lately {
+    pub period: Period,
+    pub first_deliveries: u64,
+    /// A client took messages singly.
+    pub was_fetched: bool,
+}
+
 impl Tracker {
     fn period(&self, window: Window) -> Period {
         let (latest, counts) = (&self.latest, window.counts);
@@ -128,8 +136,24 @@ impl Tracker {
         self.period(self.since(&self.period_start))
     }
 
-    pub(super) fn last_period(&self, length: Millis) -> Period {
-        self.period(self.series.window(length))
+    /// What is worked out from missing messages shows only after the lag.
+    fn knows_losses(&self) -> bool {
+        self.accounting != Accounting::Acks || self.now() - self.started > LAG
+    }
+
+    pub(super) fn lately(&self, length: Millis) -> Lately {
+        let window = self.series.window(length);
+        let period = self.period(window);
+        let known = |lost: Option<u64>| lost.filter(|lost| *lost > 0 || self.knows_losses());
+        Lately {
+            period: Period {
+                dead_lettered: known(period.dead_lettered),
+                expired: known(period.expired),
+                ..period
+            },
+            first_deliveries: window.counts.delivered.saturating_sub(window.counts.redelivered),
+            was_fetched: self.fetched_at > Some(period.from),
+        }
     }
 
     pub(super) fn signals<'a>(&self, sources: impl FnOnce() -> Sources<'a>) -> QueueSignals {
@@ -139,8 +163,6 @@ impl Tracker {
         let has_rates = window.length > 0 && (self.is_live || watched >= SHORTEST_STEPPED);
         let rate = |count: Option<u64>| count.filter(|_| has_rates).map(|count| window.rate(count));
         let (by_acks, is_dead) = (self.accounting == Accounting::Acks, self.role() == Role::DeadLetter);
-        // What is worked out from missing messages shows only after the lag.
-        let knows_losses = !by_acks || watched > LAG;
         let estimates = [
             ("enqueued", by_acks && is_dead),
             ("redelivered", !by_acks),
@@ -159,8 +181,8 @@ impl Tracker {
             enqueued: rate(period.enqueued),
             completed: rate(period.completed),
             redelivered: rate(period.redelivered),
-            dead_lettered: rate(period.dead_lettered).filter(|_| knows_losses),
-            expired: rate(period.expired).filter(|_| knows_losses),
+            dead_lettered: rate(period.dead_lettered).filter(|_| self.knows_losses()),
+            expired: rate(period.expired).filter(|_| self.knows_losses()),
             oldest_seconds: period.oldest_seconds.map(|seconds| seconds as f64),
             stuck: self.latest.stuck,
             estimated: estimates.into_iter().filter_map(|(name, is)| is.then_some(name)).collect(),

@@ -12,8 +12,8 @@ use super::looping::Loop;
 use super::store::BrokerTracker;
 use super::tracker::{LONGEST_GAP, Tracker};
 use super::{
-    Accounting, Alert, BrokerSignals, Finding, Habits, Key, Kind, MINUTE, PeekedBudget, Period, QueueSignals,
-    Reading,
+    Accounting, Alert, BrokerSignals, Finding, Habits, Key, Kind, Lately, MINUTE, PeekedBudget, Period,
+    QueueSignals, Reading,
 };
 use crate::Millis;
 
@@ -161,6 +161,7 @@ impl Watcher {
         let is_fed = |queue: &&Tracker| {
             queue.role() == Role::DeadLetter
                 && (queue.series.last().totals.enqueued > 0
+                    || queue.habits.deaths.anomaly().is_some()
                     || feeds.known(&queue.latest.profile.name).is_some())
         };
         let traffic = |queue: &Tracker| {
@@ -218,11 +219,9 @@ impl Watcher {
         std::mem::take(&mut self.periods)
     }
 
-    /// The last `length` of a queue, and whether a client fetched from it singly meanwhile.
-    pub fn lately(&self, queue: &str, length: Millis) -> Option<(Period, bool)> {
-        let tracker = self.queues.get(queue)?;
-        let period = tracker.last_period(length);
-        Some((period, tracker.fetched_at > Some(period.from)))
+    /// The last `length` of a queue.
+    pub fn lately(&self, queue: &str, length: Millis) -> Option<Lately> {
+        Some(self.queues.get(queue)?.lately(length))
     }
 
     pub fn habits(&self) -> impl Iterator<Item = (&Arc<str>, &Habits)> {

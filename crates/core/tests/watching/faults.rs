@@ -94,6 +94,31 @@ fn dead_letters_and_expiries_fire_by_their_share_of_the_traffic() {
 }
 
 #[test]
+fn a_full_dead_letter_queue_hides_no_dead_letters() {
+    let mut run = one_queue(200.0, Accounting::Acks);
+    change_profile(&mut run, 0, |profile| profile.max_length = Some(10));
+    run.world.work().death_share = 0.001;
+    assert_eq!(said(run.watch(HOUR)), NOTHING);
+    run.world.work().death_share = 0.5;
+    assert_eq!(said(run.watch(HOUR)), ["firing dead-letter-growth dead.0"]);
+    run.world.work().death_share = 0.0;
+    assert_eq!(said(run.watch(20 * MINUTE)), ["resolved dead-letter-growth dead.0"]);
+}
+
+#[test]
+fn unusual_growth_of_a_queue_without_known_sources_ends_also_across_a_restart() {
+    let mut run = one_queue(200.0, Accounting::Acks);
+    change_profile(&mut run, 1, |profile| profile.dead_letters_to.clear());
+    run.world.work().death_share = 0.001;
+    assert_eq!(said(run.watch(HOUR)), NOTHING);
+    run.world.work().death_share = 0.02;
+    assert_eq!(said(run.watch(8 * MINUTE)), ["firing dead-letter-growth dead.0"]);
+    run.world.work().death_share = 0.0;
+    run.restart_watcher(MINUTE);
+    assert_eq!(said(run.watch(20 * MINUTE)), ["resolved dead-letter-growth dead.0"]);
+}
+
+#[test]
 fn a_backlog_behind_a_retrying_client_hides_no_dead_letters() {
     // Each eighth message holds the consumer up for six seconds, and then dies.
     let mut run = one_queue(20.0, Accounting::Dequeues);

@@ -270,7 +270,8 @@ impl World {
         let (dead, work) = queues.split_at_mut(*dead_queues);
         for queue in work {
             let (letters, own) = (queue.advance(random, reading.at), &mut dead[queue.dead_letters].now);
-            (own.depth, own.enqueued) = (own.depth + letters, own.enqueued + letters);
+            let most = reading.queues[queue.dead_letters].profile.max_length.unwrap_or(u64::MAX);
+            (own.depth, own.enqueued) = (most.min(own.depth + letters), own.enqueued + letters);
         }
         for (number, queue) in dead.iter_mut().enumerate() {
             // Half are captured continuously, and the others now and then.

@@ -12,7 +12,9 @@ use super::advisories::DepartureWatch;
 struct Estimate {
     dispatched: u64,
     /// The attributes are not read at one instant, so their difference wavers, and only a new high counts.
-    highest: u64,
+    highest: i64,
+    /// A purge or a move lowers it for good, and below zero.
+    difference: Option<i64>,
     redelivered: u64,
     /// The ids of those that were listed, in order.
     consumers: Vec<String>,
@@ -33,8 +35,9 @@ impl Redeliveries {
             };
             let before =
                 earlier.remove(name).filter(|before| before.dispatched <= dispatched).unwrap_or_default();
-            let highest =
-                dispatched.saturating_sub(dequeued.saturating_sub(expired) + in_flight).max(before.highest);
+            let difference = dispatched as i64 - (dequeued.saturating_sub(expired) + in_flight) as i64;
+            let is_steady = before.difference.map_or(difference < 0, |earlier| earlier == difference);
+            let highest = if is_steady { difference } else { difference.max(before.highest) };
             let listed = gathered.consumers.iter().filter_map(|all| all.get(name)).flatten();
             let mut consumers: Vec<_> = listed.map(|consumer| consumer.id.clone()).collect();
             consumers.sort_unstable();
@@ -43,8 +46,9 @@ impl Redeliveries {
                 // One can come and go unseen. But what it returns soon goes to a consumer that stays, if there is any.
                 None => consumers.is_empty() || consumers != before.consumers,
             };
-            let redelivered = before.redelivered + if has_one_left { highest - before.highest } else { 0 };
-            self.0.insert(name.clone(), Estimate { dispatched, highest, redelivered, consumers });
+            let rise = if has_one_left { (highest - before.highest).max(0) as u64 } else { 0 };
+            let (redelivered, difference) = (before.redelivered + rise, Some(difference));
+            self.0.insert(name.clone(), Estimate { dispatched, highest, difference, redelivered, consumers });
         }
     }
 
@@ -60,11 +64,11 @@ mod tests {
     use super::super::Raw;
     use super::*;
 
-    #[test]
-    fn without_advisories_dispatches_beside_a_consumer_that_stays_are_a_browsers() {
+    /// Each reading has the dispatches, the dequeues and the one consumer.
+    fn estimates<const N: usize>(readings: [(u64, u64, &str); N]) -> [u64; N] {
         let mut redeliveries = Redeliveries::default();
-        let estimates = [(5, "a"), (105, "a"), (110, "b"), (210, "b")].map(|(dispatched, id)| {
-            let (dispatched, dequeued, expired, in_flight) = (Some(dispatched), Some(0), Some(0), Some(5));
+        readings.map(|(dispatched, dequeued, id)| {
+            let [dispatched, dequeued, expired, in_flight] = [dispatched, dequeued, 0, 5].map(Some);
             let consumer = Consumer { id: id.into(), ..Consumer::default() };
             let gathered = Gathered {
                 queues: [("q".into(), Raw { dispatched, dequeued, expired, in_flight, ..Raw::default() })]
@@ -73,8 +77,21 @@ mod tests {
                 deaths: None,
             };
             redeliveries.update(&gathered, None);
-            redeliveries.of("q")
-        });
-        assert_eq!(estimates, [0, 0, 5, 5].map(Some));
+            redeliveries.of("q").unwrap()
+        })
+    }
+
+    #[test]
+    fn without_advisories_dispatches_beside_a_consumer_that_stays_are_a_browsers() {
+        assert_eq!(estimates([(5, 0, "a"), (105, 0, "a"), (110, 0, "b"), (210, 0, "b")]), [0, 0, 5, 5]);
+    }
+
+    #[test]
+    fn a_purge_hides_no_later_loop() {
+        assert_eq!(estimates([(5, 5000, "a"), (105, 5000, "b")]), [0, 100]);
+        assert_eq!(
+            estimates([(5, 0, "a"), (5, 5000, "a"), (5, 5000, "a"), (105, 5000, "b")]),
+            [0, 0, 0, 100]
+        );
     }
 }

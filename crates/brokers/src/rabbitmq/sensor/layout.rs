@@ -53,6 +53,7 @@ pub(super) fn profiles(topology: &Topology) -> HashMap<String, Arc<Profile>> {
             nack_counts: topology.behaviour.nack_counts,
             arrival_budget: limit.filter(|_| queue.role == Role::DeadLetter && drops_at_limit).map(budget),
             message_ttl: queue.settings.message_ttl.and_then(|ttl| ttl.try_into().ok()),
+            max_length: queue.settings.max_length.filter(|_| carried.contains_key(name)),
             consumer_timeout: queue.settings.consumer_timeout.and_then(|timeout| timeout.try_into().ok()),
             has_no_timeouts: !topology.behaviour.times_out(queue.kind),
         }

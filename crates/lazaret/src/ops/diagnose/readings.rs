@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use lazaret_core::diagnosis::Evidence;
-use lazaret_core::watch::{QueueReading, Reading, Recalled, Watcher};
+use lazaret_core::watch::{Lately, QueueReading, Reading, Recalled, Watcher};
 use lazaret_core::{Error, Result};
 use lazaret_topology::Role;
 
@@ -73,14 +73,14 @@ pub(super) async fn take(
         cost = asked_at.elapsed();
     }
     let lately = |queue: &str| watcher.lately(queue, reading.at - first_at);
-    let (live, was_fetched) =
+    let Lately { period: live, first_deliveries, was_fetched } =
         lately(&profile.name).ok_or_else(|| Error::unavailable(format!("queue {} is gone", profile.name)))?;
     let dead_queues = if profile.role == Role::DeadLetter {
         std::slice::from_ref(&profile.name)
     } else {
         &profile.dead_letters_to
     };
-    let dead = || dead_queues.iter().filter_map(|queue| lately(queue)).map(|(period, _)| period);
+    let dead = || dead_queues.iter().filter_map(|queue| lately(queue)).map(|lately| lately.period);
     // What a shared dead-letter queue holds may all be other queues' letters.
     let has_lost_none =
         find(&reading, &profile.name).is_some_and(|own| own.counters.dead_lettered == Some(0));
@@ -92,10 +92,11 @@ pub(super) async fn take(
     let evidence = Evidence {
         accounting: reading.accounting,
         live,
+        first_deliveries,
         was_fetched,
         consumers: seen.into_values().collect(),
         dead_depth: dead().filter(|_| !(is_shared && has_lost_none)).map(|period| period.depth).sum(),
-        dead_arrivals: dead().filter(|_| !is_shared).map(|period| period.enqueued).sum(),
+        dead_arrivals: dead().map(|period| period.enqueued).sum::<Option<_>>().filter(|_| !is_shared),
         scheduled: reading.broker.scheduled,
         profile: profile.clone(),
         ..Evidence::default()
