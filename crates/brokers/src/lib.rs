@@ -17,7 +17,9 @@ use lazaret_core::replay::Activity;
 use lazaret_core::{Error, Result, Source};
 use lazaret_topology::Role;
 pub use rabbitmq::guarding;
-pub use reading::{Arrival, Change, PeekRequest, Peeked, Purpose, ReadPlan, Reader, Shortfall};
+pub use reading::{
+    Arrival, Change, PeekRequest, Peeked, Purpose, ReadPlan, Reader, Shortfall, WIDEST_WINDOW,
+};
 pub use sending::{Courier, Errand, Outcome, Room, Route};
 pub use sensing::{Sensor, SensorOptions, locate};
 use serde::Serialize;

@@ -9,6 +9,9 @@ use lazaret_topology::{Budget, Role, Topology};
 
 use crate::rabbitmq;
 
+/// The most messages that a reader of any broker holds unacknowledged.
+pub const WIDEST_WINDOW: u64 = 8000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose<'a> {
     Protect,
@@ -105,8 +108,8 @@ pub trait Reader: Send {
         Ok(false)
     }
 
-    /// Starts a round of at most `most` messages, and gives how many it expects.
-    async fn begin(&mut self, most: u64, singly: bool) -> Result<u64>;
+    /// Starts a round of at most `most` messages, `widest` at a time, and gives how many it expects.
+    async fn begin(&mut self, most: u64, widest: u64) -> Result<u64>;
 
     /// Waits for messages and appends them. May be dropped while it waits, unless the round is read singly.
     /// Appends nothing if the round has run dry.

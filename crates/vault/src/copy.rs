@@ -7,6 +7,8 @@ use crate::open::MIGRATIONS;
 use crate::sql::{Value, create_private, file_error, sync_folder_of};
 use crate::{Error, Reconciliation, Result, Vault};
 
+/// What somebody would miss, besides letters.
+const RECORDS: [&str; 5] = ["jobs", "history", "credentials", "alerts", "silences"];
 const BATCH_VALUES: usize = 50_000;
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -26,9 +28,8 @@ fn size(value: &Value) -> usize {
 
 impl Vault {
     fn check_unused(&self) -> Result<()> {
-        match self.counter("letters")?
-            + self.value("SELECT (SELECT count(*) FROM jobs) + (SELECT count(*) FROM credentials)", ())?
-        {
+        let counts = RECORDS.map(|table| format!("(SELECT count(*) FROM {table})")).join(" + ");
+        match self.counter("letters")? + self.value(&format!("SELECT {counts}"), ())? {
             0 => Ok(()),
             _ => Err(Error::NotEmpty(self.place())),
         }

@@ -32,7 +32,7 @@ pub enum Error {
     Unreachable { place: String, cause: String },
     #[error("the connection to the vault was lost ({0}); check that PostgreSQL is up, and try again")]
     Lost(String),
-    #[error("{0} holds letters or jobs already, and a copy replaces nothing; name an empty vault")]
+    #[error("{0} has been used already, and a copy replaces nothing; name an unused vault")]
     NotEmpty(String),
     #[error("job {0} has lost its lease, as this process was silent for too long or the vault was restarted")]
     LeaseLost(JobId),
@@ -40,6 +40,8 @@ pub enum Error {
     NoSuchJob(JobId),
     #[error("job {0} is running in another process; see `lazaret jobs show {0}`")]
     JobTaken(JobId),
+    #[error("somebody has resumed, paused or cancelled job {0} meanwhile; see `lazaret jobs show {0}`")]
+    JobChanged(JobId),
 }
 
 impl From<rusqlite::Error> for Error {
@@ -89,7 +91,9 @@ impl From<Error> for lazaret_core::Error {
             Error::Missing(_) | Error::NotAVault(_) | Error::NoSuchJob(_) | Error::BadUrl(_) => {
                 Self::input(error.to_string())
             }
-            Error::JobTaken(_) | Error::NotEmpty(_) => Self::refused(error.to_string()),
+            Error::JobTaken(_) | Error::JobChanged(_) | Error::NotEmpty(_) => {
+                Self::refused(error.to_string())
+            }
             _ => Self::unavailable(error.to_string()),
         }
     }

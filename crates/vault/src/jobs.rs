@@ -63,6 +63,7 @@ pub struct Job {
     pub started_at: Millis,
     pub ended_at: Option<Millis>,
     pub report: Value,
+    fence: i64,
 }
 
 pub struct Lease {
@@ -143,10 +144,12 @@ impl Vault {
         })
     }
 
-    pub fn resume_job(&self, id: JobId, actor: &str) -> Result<Lease> {
-        self.write(|| match self.job(id)? {
-            job if job.state == JobState::Running => Err(Error::JobTaken(id)),
-            job => self.take_lease(id, actor, "resume", &job.title),
+    /// Only if it is still as `seen`, since what is left to do was planned from that.
+    pub fn resume_job(&self, seen: &Job, actor: &str) -> Result<Lease> {
+        self.write(|| match self.job(seen.id)? {
+            job if job.state == JobState::Running => Err(Error::JobTaken(job.id)),
+            job if (job.state, job.fence) != (seen.state, seen.fence) => Err(Error::JobChanged(job.id)),
+            job => self.take_lease(job.id, actor, "resume", &job.title),
         })
     }
 
@@ -260,11 +263,9 @@ impl Vault {
                 String,
             ) = row.try_into()?;
             let (state, report) = (serde_json::from_value(state.into())?, serde_json::from_str(&report)?);
-            Ok((Job { id, kind, title, actor, state, started_at, ended_at, report }, row.get(8)?))
+            Ok(Job { id, kind, title, actor, state, started_at, ended_at, report, fence: row.get(8)? })
         })?;
-        let judged = |(job, fence): (Job, i64)| match job.state == JobState::Running
-            && !self.is_alive(job.id, fence)?
-        {
+        let judged = |job: Job| match job.state == JobState::Running && !self.is_alive(job.id, job.fence)? {
             true => Ok(Job { state: JobState::Interrupted, ..job }),
             false => Ok(job),
         };

@@ -9,7 +9,7 @@ use crate::tallies::{Tallies, code, state_at};
 use crate::{Lease, Request, Result, Vault};
 
 /// What a sending job has learned, and what it means to send next.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Progress {
     /// The broker confirmed and routed these.
     pub confirmed: Vec<LetterId>,

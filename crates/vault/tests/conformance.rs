@@ -117,7 +117,7 @@ fn a_letter_is_held_by_one_job_and_stays_in_doubt_if_that_dies() {
             0,
             "they are in flight"
         );
-        assert!(matches!(other.resume_job(first.job, ""), Err(Error::JobTaken(_))));
+        assert!(matches!(other.resume_job(&other.job(first.job).unwrap(), ""), Err(Error::JobTaken(_))));
 
         let id = first.job;
         drop(first);
@@ -142,9 +142,16 @@ fn a_lease_that_has_been_taken_over_cannot_write() {
         let turn = vault.advance(&old, State::Replayed, &intend).unwrap();
         assert_eq!((turn.request, turn.letters.len()), (Some(Request::Pause), 0));
         vault.end_job(&old, JobState::Paused, &json!({}), "").unwrap();
-        let new = vault.resume_job(old.job, "").unwrap();
+        let paused = vault.job(old.job).unwrap();
+        let new = vault.resume_job(&paused, "").unwrap();
         assert!(matches!(vault.advance(&old, State::Replayed, &intend), Err(Error::JobTaken(_))));
         assert_eq!(vault.advance(&new, State::Replayed, &intend).unwrap().letters.len(), 1);
+
+        vault.end_job(&new, JobState::Paused, &json!({}), "").unwrap();
+        assert!(matches!(vault.resume_job(&paused, ""), Err(Error::JobChanged(_))), "it has run since");
+        let paused = vault.job(old.job).unwrap();
+        vault.ask_job(old.job, Request::Cancel).unwrap();
+        assert!(matches!(vault.resume_job(&paused, ""), Err(Error::JobChanged(_))), "it was cancelled since");
     });
 }
 
@@ -225,4 +232,12 @@ fn a_copy_there_and_back_is_whole_while_the_original_is_written_to() {
             assert!(matches!(original.copy_into(&copy), Err(Error::NotEmpty(_))));
         });
     });
+}
+
+#[test]
+fn a_copy_replaces_no_history() {
+    let folder = tempfile::tempdir().unwrap();
+    let [original, marked] = ["original", "marked"].map(|name| Place(folder.path().join(name)).open());
+    marked.begin_entry("al", "mark", "deploy", None).unwrap();
+    assert!(matches!(original.copy_into(&marked), Err(Error::NotEmpty(_))));
 }

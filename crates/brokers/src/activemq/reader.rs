@@ -179,15 +179,9 @@ impl Reader for QueueReader {
         self.plan.selector.is_some()
     }
 
-    async fn begin(&mut self, most: u64, singly: bool) -> Result<u64> {
+    async fn begin(&mut self, most: u64, widest: u64) -> Result<u64> {
         let by_size = WINDOW_BYTES / (self.seen.1 / self.seen.0.max(1)).max(1);
-        let prefetch = if singly {
-            1
-        } else if self.seen.0 == 0 {
-            FIRST_ROUND
-        } else {
-            by_size.clamp(2, WINDOW)
-        };
+        let prefetch = widest.min(if self.seen.0 == 0 { FIRST_ROUND } else { by_size.clamp(2, WINDOW) });
         if self.consumer.is_none_or(|(_, own)| own * 2 <= prefetch || own >= prefetch * 2) {
             self.subscribe(prefetch).await.map_err(self.broker.link.explain())?;
         }

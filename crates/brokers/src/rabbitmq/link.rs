@@ -83,13 +83,14 @@ impl Link {
         let mut control = self.control.lock().await;
         // Taken out while in use, so that a call that is dropped halfway leaves no answers behind.
         if let Some((mut connection, mut channel)) = control.take()
-            && let Ok(found) = inspect_on(&mut connection, &mut channel, queues).await
+            && let Ok(found) = inspect_on(&mut connection, &mut channel, queues, ASK_AGAIN_FOR).await
         {
             *control = Some((connection, channel));
             return Ok(found);
         }
         let (mut connection, mut channel) = (self.open("").await?, None);
-        let found = inspect_on(&mut connection, &mut channel, queues).await.map_err(self.explain())?;
+        let found =
+            inspect_on(&mut connection, &mut channel, queues, ASK_AGAIN_FOR).await.map_err(self.explain())?;
         *control = Some((connection, channel));
         Ok(found)
     }
@@ -118,9 +119,10 @@ pub(super) async fn inspect_on(
     connection: &mut Connection,
     channel: &mut Option<Channel>,
     queues: &[&str],
+    patience: Duration,
 ) -> Result<Vec<Live>, Failure> {
     let mut found = ask(connection, channel, queues).await?;
-    let deadline = Instant::now() + ASK_AGAIN_FOR;
+    let deadline = Instant::now() + patience;
     while found.contains(&Live::Busy) && Instant::now() < deadline {
         let (answers, busy): (Vec<_>, Vec<_>) =
             found.iter_mut().zip(queues.iter().copied()).filter(|(live, _)| **live == Live::Busy).unzip();

@@ -11,18 +11,17 @@ use lazaret_topology::QueueKind;
 use super::figures::SETTINGS_FRESH_FOR;
 use super::link::{Live, gone, inspect_on};
 use super::{Rabbit, own_name};
-use crate::{Arrival, ReadPlan, Reader, Shortfall};
+use crate::{Arrival, ReadPlan, Reader, Shortfall, WIDEST_WINDOW};
 
 const CONSUMER_TAG: &str = "lazaret";
 const SINGLE_ACTIVE: &str = "x-single-active-consumer";
-/// Unacknowledged messages. The bytes are what the broker must hold in memory for them.
-const WINDOW: u64 = 8000;
+/// What the broker must hold in memory for unacknowledged messages.
 const WINDOW_BYTES: u64 = 16 << 20;
 /// The first round only finds out how large the messages are.
 const FIRST_ROUND: u64 = 16;
 /// The broker takes a moment to notice that the last holder of the lock has died.
 const LOCK_PATIENCE: Duration = Duration::from_secs(6);
-/// After a failure a capture reads one message at a time, so it is better to wait.
+/// After a failure a capture slows down, so it is better to wait.
 const BUSY_PATIENCE: Duration = Duration::from_secs(30);
 /// A quorum queue goes on counting a consumer for a moment after it has left.
 const FORGETS_CONSUMER_WITHIN: Duration = Duration::from_secs(2);
@@ -232,14 +231,8 @@ impl Round {
 impl Reader for QueueReader {
     async fn depth(&mut self) -> Result<Option<u64>> {
         let names: Vec<_> = self.queues.iter().map(String::as_str).collect();
-        let deadline = Instant::now() + BUSY_PATIENCE;
-        let found = loop {
-            let found = inspect_on(&mut self.connection, &mut self.questions, &names).await;
-            match found.map_err(self.rabbit.link.explain())? {
-                found if found.contains(&Live::Busy) && Instant::now() < deadline => {}
-                found => break found,
-            }
-        };
+        let found = inspect_on(&mut self.connection, &mut self.questions, &names, BUSY_PATIENCE).await;
+        let found = found.map_err(self.rabbit.link.explain())?;
         let counts = |(live, name): (Live, _)| live.unless_busy(name)?.counts().ok_or_else(|| gone(name));
         let counts: Vec<_> = found.into_iter().zip(names).map(counts).collect::<Result<_>>()?;
         self.other_consumers = counts.iter().map(|(_, consumers)| consumers).sum();
@@ -270,13 +263,14 @@ impl Reader for QueueReader {
         Ok(self.rabbit.management.statistics(queue).await?.messages != Some(0))
     }
 
-    async fn begin(&mut self, most: u64, singly: bool) -> Result<u64> {
+    async fn begin(&mut self, most: u64, widest: u64) -> Result<u64> {
+        let singly = widest == 1;
         let counted = self.queues.iter().zip(self.depths.iter().copied()).find(|(_, depth)| *depth > 0);
         let doubted = self.queues.last().filter(|_| singly && !self.is_depth_sure()).map(|queue| (queue, 1));
         let Some((queue, depth)) = counted.or(doubted) else { return Ok(0) };
         let expected = most.min(depth).min(if self.seen.0 == 0 && !singly { FIRST_ROUND } else { u64::MAX });
         let size = (self.seen.1 / self.seen.0.max(1)).max(self.stated_size).max(1);
-        let prefetch = if singly { 1 } else { (WINDOW_BYTES / size).clamp(2, WINDOW).min(expected) };
+        let prefetch = (WINDOW_BYTES / size).clamp(2, WIDEST_WINDOW).min(expected).min(widest);
         let started = async {
             let channel = self.connection.open_channel().await?;
             if !singly {

@@ -4,7 +4,7 @@ use clap::Args;
 use lazaret_brokers::ReadPlan;
 use lazaret_core::text::{byte_size, counted, thousands};
 use lazaret_core::{Error, Result};
-use lazaret_vault::JobId;
+use lazaret_vault::Job;
 use serde_json::json;
 
 use super::Status;
@@ -67,7 +67,7 @@ pub(super) async fn carry_out(
     context: &Context,
     broker: &std::sync::Arc<dyn lazaret_brokers::Broker>,
     spec: Spec,
-    resume: Option<JobId>,
+    resume: Option<&Job>,
 ) -> Result<Status> {
     if !spec.source.is_on(&broker.source("")) {
         return Err(Error::refused(format!("that job read from {}; point --broker there", spec.source)));

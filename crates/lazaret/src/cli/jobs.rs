@@ -169,8 +169,8 @@ async fn resume(session: &Session, context: &Context, id: JobId) -> Result<Statu
     let broker = session.broker().await?;
     if work == Work::Capture {
         let spec = capture::Spec::deserialize(plan).map_err(damaged)?;
-        return super::capture::carry_out(session, context, &broker, spec, Some(id)).await;
+        return super::capture::carry_out(session, context, &broker, spec, Some(&job)).await;
     }
     let plan = Saved::deserialize(plan).map_err(damaged)?.remainder(context, &*broker).await?;
-    super::replay::carry_out(session, context, &broker, plan, Some(id)).await
+    super::replay::carry_out(session, context, &broker, plan, Some(&job)).await
 }

@@ -10,7 +10,7 @@ use lazaret_brokers::Broker;
 use lazaret_core::replay::CANARY;
 use lazaret_core::text::{counted, shell_word, thousands};
 use lazaret_core::{Error, Result, State};
-use lazaret_vault::{JobId, JobState};
+use lazaret_vault::{Job, JobState};
 use serde_json::{Value, json};
 
 use super::Status;
@@ -304,7 +304,7 @@ pub(super) async fn carry_out(
     context: &Context,
     broker: &Arc<dyn Broker>,
     plan: Plan,
-    resume: Option<JobId>,
+    resume: Option<&Job>,
 ) -> Result<Status> {
     let kind = plan.options.kind;
     let report = if plan.letters() == 0 && resume.is_none() && !session.terminal.dry_run {

@@ -65,7 +65,7 @@ enum VaultAction {
     Verify,
     /// Copy it to a new file, also while it is in use
     Backup { file: PathBuf },
-    /// Copy it into an empty vault of either kind, also while it is in use, and verify the copy
+    /// Copy it into an unused vault of either kind, also while it is in use, and verify the copy
     Copy {
         /// A file, or a postgres:// URL
         to: PathBuf,
@@ -286,7 +286,11 @@ async fn copy(session: &Session, context: &Context, to: &std::path::Path) -> Res
     let (counts, faults) = context
         .recorded("copy", &target.place(), copied, |(_, faults)| counted(faults.len() as u64, "fault"))
         .await?;
-    let (letters, is_behind) = (counts.captured - counts.pruned, context.vault().reconcile()? != counts);
+    let last_change =
+        |vault: &Vault| vault.history(None, 1).map(|latest| latest.first().map(|entry| entry.id));
+    let is_behind =
+        context.vault().reconcile()? != counts || last_change(&context.vault())? != last_change(&target)?;
+    let letters = counts.captured - counts.pruned;
     session.terminal.answer(
         &json!({ "copied": letters, "to": target.place(), "faults": faults, "changed_since": is_behind }),
         || {
@@ -301,7 +305,7 @@ async fn copy(session: &Session, context: &Context, to: &std::path::Path) -> Res
     );
     if is_behind {
         warn(
-            "letters have arrived or changed since the copy began, and it lacks that. To move a vault, stop its jobs and copy again",
+            "the vault has changed since the copy began, and the copy lacks that. To move a vault, stop its jobs and copy again",
         );
     }
     Ok(Status::done_if(faults.is_empty()))

@@ -184,7 +184,7 @@ fn publish_with_uuid(shop: &Shop) {
 #[test]
 fn one_message_that_keeps_breaking_the_read_stops_the_capture_and_costs_no_other() {
     let shop = Shop::with_exposed_dlq();
-    shop.kill((0..30).map(order));
+    shop.kill((0..200).map(order));
     let mut port = shop.broker.endpoint.nodes[0].port;
     if version() >= (4, 0) {
         publish_with_uuid(&shop);
@@ -195,16 +195,17 @@ fn one_message_that_keeps_breaking_the_read_stops_the_capture_and_costs_no_other
             !piece.windows(7).any(|window| window == b"BREAKER")
         });
     }
-    shop.kill((30..35).map(order));
+    shop.kill((200..205).map(order));
     let url = shop.url().replace(&shop.broker.endpoint.address(), &format!("127.0.0.1:{port}"));
     shop.cli
         .run(&format!("capture dlq --yes --broker {url}"))
         .exits(4)
+        .says("64 messages at a time")
         .says("one message at a time")
         .says("breaks every read");
     let captured = shop.cli.list("--state captured").len() as u64;
-    wait_until("the rest is back", || shop.depth("dlq") + captured == 36);
-    assert!(captured >= 30, "those in front of it are taken singly, and {captured} were");
+    wait_until("the rest is back", || shop.depth("dlq") + captured == 206);
+    assert!(captured >= 200, "those in front of it are taken, and {captured} were");
 }
 
 #[test]

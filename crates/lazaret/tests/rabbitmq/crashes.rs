@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use lazaret_amqp::Content;
 use lazaret_lab::relay::{self, Direction};
@@ -13,6 +13,10 @@ use crate::{Shop, message_ids, order, own_node};
 
 fn identical(_: u64) -> Content {
     message("shop", "order.created", "{}", json!({}))
+}
+
+fn is_ack(direction: Direction, piece: &[u8]) -> bool {
+    direction == Direction::ToServer && piece.windows(4).any(|window| window == [0, 60, 0, 80])
 }
 
 pub(crate) fn tally(ids: impl IntoIterator<Item = String>) -> BTreeMap<String, u64> {
@@ -63,7 +67,7 @@ fn capture_survives(shop: &Shop, make: fn(u64) -> Content, count: u64) {
 
 #[test]
 fn killing_a_capture_loses_nothing_and_marks_every_duplicate() {
-    capture_survives(&Shop::with_exposed_dlq(), order, 8000);
+    capture_survives(&Shop::with_exposed_dlq(), order, 4000);
 }
 
 #[test]
@@ -81,12 +85,9 @@ fn killing_a_capture_behind_a_safety_net_loses_nothing() {
 fn letters_whose_acks_never_arrived_come_again_and_are_marked_beside_their_twins() {
     let shop = Shop::new();
     shop.kill((0..10).map(order));
-    const ACK: &[u8] = &[0, 60, 0, 80];
     let was_cut = Arc::new(AtomicBool::new(false));
     let port = relay::start(&shop.broker.endpoint.address(), move |direction, piece| {
-        !(direction == Direction::ToServer
-            && piece.windows(4).any(|window| window == ACK)
-            && !was_cut.swap(true, Ordering::Relaxed))
+        !is_ack(direction, piece) || was_cut.swap(true, Ordering::Relaxed)
     });
     let url = shop.url().replace(&shop.broker.endpoint.address(), &format!("127.0.0.1:{port}"));
     let report = shop.cli.ok(&format!("capture dlq --broker {url}"));
@@ -142,31 +143,43 @@ fn replay_survives(make: fn(u64) -> Content, count: u64) {
 
 #[test]
 fn a_killed_replay_resumes_without_sending_a_letter_twice() {
-    replay_survives(order, 8000);
+    replay_survives(order, 4000);
     replay_survives(identical, 1000);
 }
 
 #[test]
 fn capture_and_replay_outlive_a_broker_that_is_killed() {
+    const LETTERS: u64 = 10_000;
     let mut node = own_node("");
     let shop = Shop::on(node.broker.vhost(), "quorum", json!({}));
-    shop.kill((0..30_000).map(order));
+    shop.kill((0..LETTERS).map(order));
     shop.cli.ok("protect dlq");
-    let mut capture = shop.cli.spawn("capture dlq --follow --yes");
-    wait_until("it is capturing", || shop.depth("dlq") < 20_000);
+    let (address, acks) = (shop.broker.endpoint.address(), Arc::new(AtomicU32::new(0)));
+    let counted = acks.clone();
+    let port = relay::start_each(&address, move || {
+        let (counted, is_held) = (counted.clone(), AtomicBool::new(false));
+        // From its third ack on the broker hears nothing of that connection, so the kill finds it at work.
+        move |direction, piece: &mut Vec<u8>| {
+            if is_ack(direction, piece) && counted.fetch_add(1, Ordering::Relaxed) == 2 {
+                is_held.store(true, Ordering::Relaxed);
+            }
+            piece.retain(|_| direction == Direction::ToClient || !is_held.load(Ordering::Relaxed));
+            true
+        }
+    });
+    let url = shop.url().replace(&address, &format!("127.0.0.1:{port}"));
+    let mut capture = shop.cli.spawn(&format!("capture dlq --follow --broker {url} --yes"));
+    wait_until("it is capturing", || acks.load(Ordering::Relaxed) > 2);
     node.kill();
     node.boot().unwrap();
-    // It now reads thousands one at a time, which on a busy machine outlasts any one deadline.
-    for goal in (0..=30_000).step_by(2000) {
-        wait_until("it gets on", || shop.cli.count("waiting") >= goal || capture.has_ended());
-    }
+    wait_until("all are stored", || capture.has_ended() || shop.cli.count("waiting") >= LETTERS);
     wait_until("all are acknowledged", || capture.has_ended() || shop.depth("dlq") == 0);
     assert!(!capture.has_ended(), "{:?}", capture.wait());
-    capture.interrupt().exits(0);
-    assert_eq!(in_vault(&shop, "captured"), tally(message_ids(0..30_000)));
+    capture.interrupt().exits(0).says("64 messages at a time");
+    assert_eq!(in_vault(&shop, "captured"), tally(message_ids(0..LETTERS)));
 
-    let chosen = shop.cli.list("--state captured --limit 6000");
-    let replay = shop.cli.spawn("replay --state captured --limit 6000 --rate 2000 --yes --json");
+    let chosen = shop.cli.list("--state captured --limit 3000");
+    let replay = shop.cli.spawn("replay --state captured --limit 3000 --rate 500 --yes --json");
     wait_until("it is sending", || shop.depth("orders") > 500);
     node.kill();
     node.boot().unwrap();

@@ -1,7 +1,7 @@
 //! A broker that takes connections, and leaves a publish or a question unanswered.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use lazaret_lab::relay::{self, Direction};
@@ -10,16 +10,18 @@ use serde_json::json;
 
 use crate::{Shop, order, own_node};
 
+fn is_publish(direction: Direction, piece: &[u8]) -> bool {
+    direction == Direction::ToServer && piece.windows(4).any(|window| window == [0, 60, 0, 40])
+}
+
 #[test]
 fn a_replay_whose_every_publish_breaks_gives_up_before_all_is_in_doubt() {
-    const PUBLISH: &[u8] = &[0, 60, 0, 40];
     let shop = Shop::new();
     shop.kill_and_capture((0..100).map(order));
     let address = shop.broker.endpoint.address();
     let port = relay::start(&address, |direction, piece| {
-        let is_publish = direction == Direction::ToServer && piece.windows(4).any(|window| window == PUBLISH);
         // Meanwhile the connection seems sound.
-        is_publish.then(|| std::thread::sleep(Duration::from_millis(300))).is_none()
+        is_publish(direction, piece).then(|| std::thread::sleep(Duration::from_millis(300))).is_none()
     });
     let url = shop.url().replace(&address, &format!("127.0.0.1:{port}"));
     let report = shop.cli.run(&format!("replay --all --broker {url} --yes --json")).json();
@@ -53,4 +55,30 @@ fn a_busy_quorum_queue_is_not_taken_for_one_without_consumers() {
     });
     let url = shop.url().replace(&address, &format!("127.0.0.1:{port}"));
     shop.cli.run(&format!("replay --all --to busy --broker {url} --dry-run")).exits(0).says("Canary: 5");
+}
+
+#[test]
+fn a_replay_that_loses_the_management_api_leaves_no_confirmed_letter_in_doubt() {
+    let shop = Shop::new();
+    shop.kill_and_capture((0..2000).map(order));
+    let (address, management) = (shop.broker.endpoint.address(), &shop.broker.management);
+    let is_sending = Arc::new(AtomicBool::new(false));
+    let is_cut = is_sending.clone();
+    let api =
+        relay::start(management.trim_start_matches("http://"), move |_, _| !is_cut.load(Ordering::Relaxed));
+    let port = relay::start(&address, move |direction, piece| {
+        // So that confirms are always on their way.
+        if is_sending.fetch_or(is_publish(direction, piece), Ordering::Relaxed)
+            && direction == Direction::ToClient
+        {
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        true
+    });
+    let url = shop.url().replace(&address, &format!("127.0.0.1:{port}"));
+    let line =
+        format!("replay --all --rate 20 --broker {url} --management http://127.0.0.1:{api} --yes --json");
+    let report = shop.cli.run(&line).json();
+    assert!(report["state"] == "failed" && report["in_doubt"] == 0, "{report}");
+    assert_eq!(shop.cli.count("replayed"), shop.drain("orders").len() as u64);
 }

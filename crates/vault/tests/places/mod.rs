@@ -14,6 +14,6 @@ impl Place {
 }
 
 pub(crate) fn on_each(test: impl Fn(&Place)) {
-    test(&Place(tempfile::tempdir().unwrap().path().join("vault")));
+    test(&Place(lazaret_lab::data_folder().unwrap().path().join("vault")));
     test(&Place(Postgres::start("").unwrap().database().into()));
 }

@@ -53,10 +53,10 @@ impl Rabbit {
                     && shown.is_some_and(|limit| reach.is_safe(limit.try_into().ok()))
             }
         };
-        if queue.kind != QueueKind::Quorum || known.is_some_and(|known| is_confirmed(&known)) {
+        if queue.kind != QueueKind::Quorum {
             return Ok(());
         }
-        self.await_report(&queue.name, "its delivery limit is lifted", is_confirmed).await
+        self.await_report(&queue.name, "its delivery limit is lifted", known, is_confirmed).await
     }
 
     /// As [`Rabbit::confirm_limit`], for the exchange that leads to its safety net.
@@ -66,20 +66,22 @@ impl Rabbit {
             shown.effective_policy_definition[KEY].as_str() == queue.settings.dead_letter_exchange.as_deref()
         };
         // An argument is in force from the start.
-        if queue.arguments.contains_key(&format!("x-{KEY}"))
-            || known.is_some_and(|known| is_confirmed(&known))
-        {
+        if queue.arguments.contains_key(&format!("x-{KEY}")) {
             return Ok(());
         }
-        self.await_report(&queue.name, "its safety net is in force", is_confirmed).await
+        self.await_report(&queue.name, "its safety net is in force", known, is_confirmed).await
     }
 
     async fn await_report(
         &self,
         queue: &str,
         what: &str,
+        known: Option<Statistics>,
         is_confirmed: impl Fn(&Statistics) -> bool,
     ) -> Result<()> {
+        if known.is_some_and(|known| is_confirmed(&known)) {
+            return Ok(());
+        }
         let deadline = Instant::now() + CONFIRM_WITHIN;
         while !is_confirmed(&self.management.statistics(queue).await?) {
             if Instant::now() > deadline {

@@ -1,5 +1,6 @@
 //! Moving dead letters into the vault. The vault commits before the broker gets an ack.
 
+mod caution;
 mod copies;
 mod doubt;
 mod round;
@@ -7,13 +8,14 @@ mod round;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use caution::Caution;
 use copies::Copies;
 use doubt::{Tail, Twins};
 use lazaret_brokers::{Broker, Purpose, ReadPlan, Reader};
 use lazaret_core::class::Classifier;
 use lazaret_core::text::thousands;
 use lazaret_core::{Error, ErrorKind, Result, Source};
-use lazaret_vault::{JobId, JobState, Lease, Request};
+use lazaret_vault::{Job, JobId, JobState, Lease, Request};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -107,8 +109,9 @@ pub struct Capture {
     tail: Tail,
     /// A reader has ended uncleanly, and the broker may not have put back yet what that held.
     is_owed: bool,
-    /// Messages still to be read one at a time after a failure, so that a bad one takes no others with it.
-    singles_left: u64,
+    caution: Caution,
+    /// What progress is measured against.
+    total: u64,
     request: Option<Request>,
     report: Report,
 }
@@ -120,7 +123,7 @@ impl Capture {
         broker: &Arc<dyn Broker>,
         spec: Spec,
         plan: ReadPlan,
-        resume: Option<JobId>,
+        resume: Option<&Job>,
         observer: &dyn Observer,
     ) -> Result<Self> {
         if let Some(job) = running(context, &spec.source)? {
@@ -138,10 +141,9 @@ impl Capture {
         vault.note_rules(context.config.rules_hash, false)?;
         let title = format!("{} on {}", plan.queue, broker.describe());
         let (lease, earlier) = match resume {
-            Some(job) => (
-                vault.resume_job(job, &context.actor)?,
-                Report::deserialize(vault.job(job)?.report).unwrap_or_default(),
-            ),
+            Some(job) => {
+                (vault.resume_job(job, &context.actor)?, Report::deserialize(&job.report).unwrap_or_default())
+            }
             None => (vault.start_job(KIND, &title, &context.actor, &json!(spec))?, Report::default()),
         };
         Ok(Self {
@@ -163,7 +165,8 @@ impl Capture {
             copies: Arc::default(),
             tail: Tail::default(),
             is_owed: false,
-            singles_left: 0,
+            caution: Caution::default(),
+            total: 0,
             request: None,
         })
     }
@@ -184,13 +187,14 @@ impl Capture {
             if self.plan.at_risk {
                 break Some(error);
             }
-            observer.note(&format!("Warning: {error}. Connecting again, to read one message at a time."));
-            self.singles_left = self.singles_left.max(self.reader.window());
+            self.caution = Caution::after_break(self.reader.window());
+            observer.note(&format!("Warning: {error}. Connecting again, to read {}.", self.caution));
             observer.reconnecting(true);
             let reconnected = self.reconnect(breaks, stop).await;
             observer.reconnecting(false);
             if let Err(error) = reconnected {
-                break Some(error);
+                // A capture that follows is ended by a stop, and a server that stops hands over only what has not failed.
+                break Some(error).filter(|_| !(self.spec.follow && stop.is_requested()));
             }
             self.reader.caveat().inspect(|caveat| observer.note(&format!("Warning: {caveat}.")));
             if breaks >= MOST_BREAKS {
@@ -278,8 +282,8 @@ impl Capture {
             let depth = self.reader.depth().await.map_err(Fault::Broker)?;
             let (captured, is_empty) = (self.report.captured, depth == Some(0));
             let wanted = self.spec.limit.map_or(u64::MAX, |limit| limit.saturating_sub(captured));
-            self.report.remaining = depth;
-            observer.progress(captured, captured + depth.unwrap_or(0).min(wanted));
+            (self.report.remaining, self.total) = (depth, captured + depth.unwrap_or(0).min(wanted));
+            observer.progress(captured, self.total);
             // After a dry round the depth may be that of a part of the queue.
             if let Some(depth) = depth.filter(|depth| !self.spec.follow && *depth > 0 && dry_rounds == 0) {
                 late_rounds += u32::from(captured >= *goal.get_or_insert(captured + depth));
@@ -327,8 +331,9 @@ impl Capture {
                 }
                 stop.pause(if self.is_owed { WITHHELD_POLL } else { IDLE_POLL }).await;
             } else {
-                self.round(wanted.min(depth.unwrap_or(u64::MAX)), stop, observer).await?;
-                is_short = depth.is_some_and(|depth| self.report.captured - captured < depth.min(wanted));
+                let asked = self.caution.most().min(wanted).min(depth.unwrap_or(u64::MAX));
+                self.round(asked, stop, observer).await?;
+                is_short = depth.is_some() && self.report.captured - captured < asked;
                 dry_rounds = if self.report.captured == captured { dry_rounds + 1 } else { 0 };
                 if dry_rounds > 0 {
                     self.check_in(false).await?;

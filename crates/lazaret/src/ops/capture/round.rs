@@ -58,14 +58,13 @@ impl Capture {
 
     pub(super) async fn round(
         &mut self,
-        wanted: u64,
+        most: u64,
         stop: &Stop,
         observer: &dyn Observer,
     ) -> Result<(), Fault> {
-        let singly = self.plan.at_risk || self.singles_left > 0 || self.report.remaining == Some(0);
-        let most = if self.singles_left > 0 { wanted.min(self.singles_left) } else { wanted };
-        let total = self.report.captured + self.report.remaining.unwrap_or(0).min(wanted);
-        let expected = self.reader.begin(most, singly).await.map_err(Fault::Broker)?;
+        let singly = self.plan.at_risk || self.caution.window() == 1 || self.report.remaining == Some(0);
+        let widest = if singly { 1 } else { self.caution.window() };
+        let expected = self.reader.begin(most, widest).await.map_err(Fault::Broker)?;
         let full_batch = self.reader.window().div_ceil(3) as usize;
         let (mut arrivals, mut batch, mut batch_bytes, mut due) = (Vec::new(), Vec::new(), 0, Instant::now());
         let (mut received, mut stored, mut is_open) = (0, 0, expected > 0);
@@ -90,13 +89,13 @@ impl Capture {
                     self.count(&committed);
                     stored += committed.letters;
                     self.tail.push(committed.first, stored);
-                    self.singles_left = self.singles_left.saturating_sub(committed.letters);
+                    self.caution.note_stored(committed.letters);
                     if broken.is_none() {
                         broken = self.reader.settle(stored).await.err();
                         self.tail.note_applied(self.reader.applied());
                     }
                     is_open &= self.request.is_none() && broken.is_none() && !stop.is_requested();
-                    observer.progress(self.report.captured, total.max(self.report.captured));
+                    observer.progress(self.report.captured, self.total.max(self.report.captured));
                 }
                 () = stop.requested(), if is_open && !singly => is_open = false,
                 () = tokio::time::sleep_until(due), if commit.is_none() && !batch.is_empty() => {}

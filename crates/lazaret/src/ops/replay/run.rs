@@ -12,7 +12,7 @@ use lazaret_brokers::{Broker, Courier, Outcome};
 use lazaret_core::replay::{Ramp, Waiting};
 use lazaret_core::text::{counted, thousands};
 use lazaret_core::{Error, ErrorKind, LetterId, Result, State};
-use lazaret_vault::{JobId, JobState, Lease, Progress, Request, Turn};
+use lazaret_vault::{Job, JobState, Lease, Progress, Request, Turn};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -88,7 +88,7 @@ pub async fn run(
     context: &Context,
     broker: &Arc<dyn Broker>,
     mut plan: Plan,
-    resume: Option<JobId>,
+    resume: Option<&Job>,
     stop: &Stop,
     observer: &dyn Observer,
 ) -> Result<Report> {
@@ -148,15 +148,14 @@ fn take_job(
     context: &Context,
     broker: &dyn Broker,
     plan: &mut Plan,
-    resume: Option<JobId>,
+    resume: Option<&Job>,
 ) -> Result<(Lease, LetterId)> {
     let vault = context.vault();
     let (lease, deaths) = match resume {
         Some(job) => {
             let (lease, deaths) =
-                (vault.resume_job(job, &context.actor)?, vault.second_deaths(job, LetterId(0))?);
-            let Report { sent, presumed_ok, .. } =
-                Report::deserialize(vault.job(job)?.report).unwrap_or_default();
+                (vault.resume_job(job, &context.actor)?, vault.second_deaths(job.id, LetterId(0))?);
+            let Report { sent, presumed_ok, .. } = Report::deserialize(&job.report).unwrap_or_default();
             plan.report =
                 Report { sent, presumed_ok, died_again: deaths.len() as u64, ..plan.report.clone() };
             (lease, deaths)
@@ -204,9 +203,10 @@ impl Run<'_> {
             if is_tick || !self.progress.intended.is_empty() {
                 self.commit().await?;
             }
-            if reached.is_ok() {
+            // Confirms still come while only the management API is away.
+            if reached.is_ok() || !self.out.is_empty() {
                 self.lease.check()?;
-                reached = self.drive().await;
+                reached = self.drive().await.and(reached);
             }
             match reached {
                 // A new connection alone is no recovery: each one that gets no answer leaves a letter in doubt.
@@ -269,11 +269,11 @@ impl Run<'_> {
 
     /// Tells the vault what happened and what is intended, then hands the letters that it grants to the courier.
     async fn commit(&mut self) -> Result<()> {
-        let mut progress = std::mem::take(&mut self.progress);
         self.report.unsent = self.targets.iter().map(Target::unsent).sum();
-        progress.report = json!(self.report);
-        progress.intended.sort_unstable();
-        let (lease, kind, intended) = (self.lease.clone(), self.options.kind, progress.intended.clone());
+        self.progress.intended.sort_unstable();
+        let progress = Progress { report: json!(self.report), ..self.progress.clone() };
+        let (lease, kind) = (self.lease.clone(), self.options.kind);
+        let intended = std::mem::take(&mut self.progress.intended);
         let turn = self.context.with_vault(move |vault| match kind {
             Kind::Replay => vault.advance(&lease, State::Replayed, &progress),
             Kind::Restore => vault.advance(&lease, State::Restored, &progress),
@@ -283,7 +283,8 @@ impl Run<'_> {
             }),
         });
         let Turn { letters, request } = turn.await?;
-        self.request = request;
+        // After a failure the outcomes stay, for the last commit.
+        (self.progress, self.request) = (Progress::default(), request);
         let mut granted = letters.into_iter().peekable();
         for id in intended {
             let refusal = match granted.next_if(|letter| letter.id == id) {

@@ -10,9 +10,6 @@ use lazaret_core::replay::{Activity, Ramp, Verdict, Waiting, Watch};
 /// How long a running capture takes to store what has reached its queue.
 const CAPTURE_LAG: Duration = Duration::from_millis(500);
 
-/// What a capture may have fetched and not yet stored, which no depth counts.
-const MOST_FETCHED: u64 = 8000;
-
 /// A quorum queue's depth reaches the statistics in two steps of five seconds, and later on a busy broker.
 /// Giving up sooner would stop a good replay, or name the wrong reason.
 const LEAST_PATIENCE: Duration = Duration::from_secs(20);
@@ -197,8 +194,9 @@ impl Step {
     /// Whether all that was in the dead-letter queues when the step first looked alive has been captured.
     fn is_witnessed(&mut self, catchers: Catchers, now: Instant) -> bool {
         let Catchers { depth, captured } = catchers;
-        // A capture that keeps up with a trickle has fetched little.
-        let needed = depth.map_or(u64::MAX, |depth| captured + depth + MOST_FETCHED.min(depth * 8));
+        // No depth counts what a capture has fetched and not yet stored. One that keeps up with a trickle has fetched little.
+        let needed =
+            depth.map_or(u64::MAX, |depth| captured + depth + lazaret_brokers::WIDEST_WINDOW.min(depth * 8));
         let awaited =
             self.awaited.get_or_insert(Awaited { needed, reached_at: None, progress: (captured, now) });
         awaited.needed = awaited.needed.min(needed);
