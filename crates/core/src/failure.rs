@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use lazaret_amqp::Property;
-use lazaret_topology::{NoHeaders, Role, Topology};
+use lazaret_topology::{NoHeaders, OWN_PREFIX, Role, Topology};
 
 use crate::death::{self, Death, deaths};
 use crate::frameworks::{Framework, Report};
@@ -131,21 +131,35 @@ fn find_origin<'a>(
         }
         (work.len() == 1 && !reached.depends_on_headers).then(|| work[0].to_owned().into())
     };
+    // An application may copy the mark onto what it publishes, which then comes through an exchange of its own.
+    let is_forwarded =
+        report.exchange.as_deref().is_some_and(|name| !name.is_empty() && !name.starts_with(OWN_PREFIX));
+    let marked = || view.text(marks::ORIGIN);
     (report.origin.clone())
-        .or_else(|| failed_in(view, queue, role).map(|death| death.queue.into()))
-        .or_else(|| view.text(marks::ORIGIN))
+        .or_else(|| failed_in(view, queue, report.parked_as.is_some(), role).map(|death| death.queue.into()))
+        .or_else(|| marked().filter(|_| !is_forwarded))
+        // Without the exchange, a key that is some queue's name proves less than the parking queue's own name.
+        .or_else(|| named_after().filter(|_| report.exchange.is_none()))
         .or_else(routed)
         .or_else(named_after)
+        .or_else(marked)
         .or_else(alias)
 }
 
-fn failed_in<'a>(view: &View<'a>, queue: &str, role: impl Fn(&str) -> Option<Role>) -> Option<Death<'a>> {
+fn failed_in<'a>(
+    view: &View<'a>,
+    queue: &str,
+    is_parked: bool,
+    role: impl Fn(&str) -> Option<Role>,
+) -> Option<Death<'a>> {
     let mut expired_in = None;
     for death in deaths(view).filter(|death| death.queue != queue) {
         match role(death.queue) {
             Some(Role::Work) => return Some(death),
             // Of a queue that is gone or unseen: only expiry moves a message out of a wait queue.
             None if death.reason != "expired" => return Some(death),
+            // What the application parked did not fail by expiring.
+            None if is_parked => {}
             None => expired_in = Some(death),
             // A queue that others dead-letter into can still have consumers that fail.
             Some(Role::DeadLetter) => expired_in = Some(death),

@@ -1,4 +1,7 @@
-use super::{Framework, PLAIN, Report, parse_time, queue_in_address};
+use super::{Framework, FreshStart, PLAIN, Report, json_body, parse_time, queue_in_address};
+use crate::Message;
+
+const REDELIVERIES: &str = "MT-Redelivery-Count";
 
 pub(super) static FRAMEWORK: Framework = Framework {
     name: "MassTransit",
@@ -17,7 +20,7 @@ pub(super) static FRAMEWORK: Framework = Framework {
     },
     // Not `MT-Fault-*`: `MT-Fault-Address` tells the consumer where to report faults.
     stale: &[
-        "MT-Redelivery-Count",
+        REDELIVERIES,
         "MT-Reason",
         "MT-Fault-ConsumerType",
         "MT-Fault-ExceptionType",
@@ -28,5 +31,15 @@ pub(super) static FRAMEWORK: Framework = Framework {
         "MT-Fault-StackTrace",
         "MT-Fault-Timestamp",
     ],
+    // A consumer reads the count from the JSON envelope, if the body is one.
+    fresh_start: |view| {
+        let mut envelope = view.count(REDELIVERIES).map(|_| json_body(view)).unwrap_or_default();
+        let removed = envelope
+            .get_mut("headers")
+            .and_then(|headers| headers.as_object_mut()?.shift_remove(REDELIVERIES));
+        let replacement =
+            removed.map(|_| Message { body: envelope.to_string().into(), ..view.message.clone() });
+        Ok(FreshStart { replacement, ..FreshStart::default() })
+    },
     ..PLAIN
 };

@@ -175,7 +175,8 @@ fn parse_time(text: &str) -> Option<Millis> {
         || text.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::UTC).ok();
     let time = text.parse::<jiff::Timestamp>().ok().or_else(|| in_utc().map(|time| time.timestamp()));
     // NServiceBus and Wolverine write `2027-01-02 14:00:00:123456 Z`.
-    let to_the_second = || text.get(..19).filter(|_| text.ends_with(" Z")).and_then(parse_time);
+    let to_the_second =
+        || text.get(..19).filter(|_| text.len() > 19 && text.ends_with(" Z")).and_then(parse_time);
     time.map(|time| time.as_millisecond()).or_else(to_the_second)
 }
 

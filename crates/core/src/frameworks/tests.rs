@@ -1,4 +1,5 @@
-use serde_json::{Value, json};
+use lazaret_topology::{Behaviour, Definitions, Topology, Version};
+use serde_json::{Value, from_value, json};
 
 use crate::replay::{Outgoing, Skip};
 use crate::{Failure, Letter, LetterId, Message, State, Uid, json, marks};
@@ -64,6 +65,14 @@ fn cases() -> Vec<Case> {
             "b",
             json!(["q", null, null, null, null]),
             json!([{}, "b"]),
+        ),
+        case(
+            "MassTransit",
+            "q_error",
+            json!({ "MT-Reason": "fault", "MT-Redelivery-Count": 3, "MT-Fault-Timestamp": "01/02/27 14:00:00 Z" }),
+            r#"{"message":{"sum":1.50},"headers":{"MT-Redelivery-Count":3,"h":1}}"#,
+            json!(["q", null, null, null, null]),
+            json!([{}, r#"{"message":{"sum":1.50},"headers":{"h":1}}"#]),
         ),
         case(
             "NServiceBus",
@@ -256,6 +265,35 @@ fn every_framework_is_read_and_given_a_fresh_start() {
                 case.name
             ),
         }
+    }
+}
+
+#[test]
+fn the_origin_is_not_a_queue_that_only_lent_its_name_or_its_headers() {
+    let definitions = Definitions {
+        queues: from_value(json!([{ "name": "a" }, { "name": "b" }])).unwrap(),
+        exchanges: from_value(json!([{ "name": "x", "type": "direct" }])).unwrap(),
+        bindings: from_value(
+            json!([{ "source": "x", "routing_key": "k", "destination": "b", "destination_type": "queue" }]),
+        )
+        .unwrap(),
+        ..Definitions::default()
+    };
+    let topology = Topology::new(definitions, Behaviour::of(Version::parse("4.3.0").unwrap()));
+    let delayed = json!([{ "queue": "delay_gone", "reason": "expired" }]);
+    for headers in [
+        json!({ "x-exception-message": "bad", "x-original-exchange": "x", "x-original-routingKey": "k", "lazaret-origin": "a" }),
+        json!({ "retry_info": "{}" }),
+        json!({ stamp("SentToFailureTransportStamp"): r#"[{"originalReceiverName":"b"}]"#, "x-death": delayed }),
+    ] {
+        let properties =
+            json::to_properties(json!({ "headers": headers }).as_object().unwrap()).unwrap().into();
+        let parked = Message { properties, routing_key: "a".into(), ..Message::default() };
+        assert_eq!(
+            Failure::locate(&parked.view(), "b-error", Some(&topology)).0.as_deref(),
+            Some("b"),
+            "{headers}"
+        );
     }
 }
 
