@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lazaret_core::{Message, Result};
+use lazaret_core::{Error, Message, Result};
 use lazaret_topology::{Budget, Role, Topology};
 
 use crate::rabbitmq;
@@ -49,8 +49,24 @@ pub struct ReadPlan {
     pub net: Option<String>,
     /// A failed read can lose the one message that it holds.
     pub at_risk: bool,
+    /// It has consumers, and only its name marks it as a dead-letter queue, as in `payment.failed`.
+    pub may_be_work: bool,
     pub warnings: Vec<String>,
     pub topology: Option<Arc<Topology>>,
+}
+
+impl ReadPlan {
+    /// For a read that a person starts. One that is under way may itself be the consumer.
+    pub fn spare_work(&self, force: bool) -> Result<()> {
+        match self.may_be_work && !force {
+            false => Ok(()),
+            true => Err(Error::refused(format!(
+                "{} has consumers, and only its name marks it as a dead-letter queue, so it may hold live work. \
+                 Pass --force to read it all the same",
+                self.queue
+            ))),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

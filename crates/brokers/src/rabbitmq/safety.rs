@@ -92,6 +92,7 @@ impl Rabbit {
             change: None,
             net,
             at_risk: false,
+            may_be_work: queue.role == Role::DeadLetter && !queue.receives_dead_letters && consumers > 0,
             warnings: discard_warnings(&queue.settings),
             topology: Some(topology.clone()),
         };

@@ -73,6 +73,7 @@ pub(super) async fn carry_out(
         return Err(Error::refused(format!("that job read from {}; point --broker there", spec.source)));
     }
     let plan = spec.plan(&**broker).await?;
+    plan.spare_work(spec.force || resume.is_some())?;
     let count = plan.depth.into_iter().chain(spec.limit).min();
     let size = plan
         .bytes

@@ -74,6 +74,19 @@ fn what_another_consumer_holds_is_not_passed_over_in_silence() {
 }
 
 #[test]
+fn a_consumed_queue_that_is_only_named_like_a_dead_letter_queue_needs_force() {
+    let shop = Shop::new();
+    shop.queue("payment.failed", "classic", json!({}));
+    shop.cli.ok("capture payment.failed");
+    let _consumer = Consumer::start(&shop, "payment.failed", |_| Answer::Ack);
+    wait_until("it has its consumer", || shop.inspect("payment.failed") == (0, 1));
+    for command in ["capture", "peek"] {
+        shop.cli.run(&format!("{command} payment.failed --yes")).exits(3).says("may hold live work");
+        shop.cli.ok(&format!("{command} payment.failed --force"));
+    }
+}
+
+#[test]
 fn counts_come_from_the_broker_and_not_from_a_length_limit() {
     let shop = Shop::with_unlimited_dlq();
     shop.policy("policies", "short", "^dlq$", json!({ "max-length": 10, "overflow": "reject-publish" }));
