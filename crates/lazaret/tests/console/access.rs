@@ -246,3 +246,24 @@ fn it_speaks_tls_and_a_changed_admin_token_ends_its_sessions() {
         server.page(&cookie, "/").is(status);
     }
 }
+
+#[test]
+fn a_confirmed_form_does_once_what_its_plan_said() {
+    let shop = shop(2);
+    let server = Server::for_vhost(&shop);
+    server.capture();
+    let (cookie, csrf) = server.sign_in(TOKEN);
+    let plan = server.page(&cookie, "/plan/edit?since=30m&jq=.n%2B%3D1").is(200).text;
+    let field = |name: &str| {
+        plan.rsplit(&format!("name=\"{name}\" value=\"")).next().unwrap().split('"').next().unwrap()
+    };
+    assert!(field("since").parse::<jiff::Timestamp>().is_ok(), "{plan}");
+    let form = format!("_csrf={csrf}&_key={}&since={}&jq=.n%2B%3D1&yes=true", field("_key"), field("since"));
+    for _ in 0..2 {
+        server.send("POST", "/do/edit", &[FORM, ("cookie", &cookie)], form.clone()).is(200);
+    }
+    assert_eq!(server.cli.list("--where '.body.n == 1'").len(), 2);
+
+    let job = server.await_job(server.post("/replays", json!({ "all": true, "yes": true })));
+    server.page(&cookie, &format!("/jobs/{}", job["id"])).says("unknown");
+}

@@ -15,6 +15,7 @@ use crate::console::gate::Identity;
 use crate::console::incoming::Fields;
 use crate::console::{Console, Problem};
 use crate::ops::access::{Role, digest};
+use crate::ops::document::merged;
 
 const USUAL_PAGE: u64 = 100;
 const LARGEST_PAGE: u64 = 1000;
@@ -67,7 +68,7 @@ impl Call<'_> {
         let options =
             Options::of(self.route).ok_or_else(|| Problem::unavailable("this route has no command"))?;
         options.check(&self.fields)?;
-        let Some(key) = self.idempotency_key.filter(|_| self.route.starts_job) else {
+        let Some(key) = self.idempotency_key.filter(|_| self.route.must_not_repeat()) else {
             return self.carry_out(console, options);
         };
         let mut sorted = json!(self.fields);
@@ -76,10 +77,12 @@ impl Call<'_> {
             digest(&json!([self.identity.name, key]).to_string()),
             digest(&format!("{} {sorted}", self.route.name)),
         );
+        let (starts_job, is_dry) = (self.route.starts_job, is_set(&sorted, "dry_run"));
         let refused = |why| Err(Problem::new(StatusCode::CONFLICT, why));
         let claim = console.vault().claim_request(&key, &request)?;
         match claim {
-            KeyState::Answered(answer) => return Ok(Reply::Started(answer)),
+            KeyState::Answered(answer) if starts_job => return Ok(Reply::Started(answer)),
+            KeyState::Answered(answer) => return Ok(Reply::Done(answer)),
             KeyState::UnderWay => {
                 return refused(
                     "a request with this idempotency key is under way, or was cut off; see the jobs",
@@ -91,10 +94,15 @@ impl Call<'_> {
             KeyState::Granted => {}
         }
         let reply = self.carry_out(console, options);
-        console.vault().answer_request(
-            &key,
-            if let Ok(Reply::Started(answer)) = &reply { Some(answer) } else { None },
-        )?;
+        let kept = match &reply {
+            Ok(Reply::Started(answer)) => Some(answer.clone()),
+            // The diffs quote bodies, which would outlive a prune here.
+            Ok(Reply::Done(answer)) if !starts_job && !is_dry => {
+                Some(merged(answer.clone(), json!({ "diffs": [] })))
+            }
+            _ => None,
+        };
+        console.vault().answer_request(&key, kept.as_ref())?;
         reply
     }
 

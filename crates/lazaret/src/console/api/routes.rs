@@ -55,6 +55,11 @@ const fn post(name: &'static str, path: &'static str, command: &'static str, rol
 }
 
 impl Route {
+    /// A second request would do it all again, so the route takes an idempotency key.
+    pub(in crate::console) fn must_not_repeat(&self) -> bool {
+        self.starts_job || self.name == "edit"
+    }
+
     const fn on_broker(self) -> Self {
         Self { uses_broker: true, ..self }
     }

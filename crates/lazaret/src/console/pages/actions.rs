@@ -12,6 +12,7 @@ use super::{letter, queue, records};
 use crate::console::Problem;
 use crate::console::api::{Reply, Route};
 use crate::ops::document::merged;
+use crate::time::{Edge, Until, parse_moment, rfc3339};
 
 const ON_LETTERS: [&str; 6] = ["replay", "restore", "edit", "archive", "settle", "prune"];
 
@@ -26,6 +27,16 @@ fn approval(
     html! { (parts::plan(plan)) (visit.form(operation, merged(fields, json!({ "yes": true })), html! { div.actions { (buttons) } })) }
 }
 
+/// `30m` would mean other letters by the time that the plan is confirmed. What cannot be read is left to the command.
+fn with_fixed_times(mut fields: Value) -> Value {
+    let since = fields["since"].as_str().and_then(|text| parse_moment(text, Edge::Start).ok());
+    let until = fields["until"].as_str().and_then(|text| Some(Until::parse(text).ok()?.after(since)));
+    for (name, time) in [("since", since), ("until", until)] {
+        time.into_iter().for_each(|time| fields[name] = rfc3339(time).into());
+    }
+    fields
+}
+
 /// What `operation` would do, with the button that does it. `then` is the page to show afterwards.
 pub(super) fn proposal(
     visit: &Visit<'_>,
@@ -37,6 +48,7 @@ pub(super) fn proposal(
     let latest = ON_LETTERS.contains(&operation).then(|| visit.ask("vault", json!({}))).transpose()?;
     let through =
         latest.map(|vault| format!("L{}", vault["captured"])).filter(|_| fields["through"].is_null());
+    let fields = with_fixed_times(fields);
     let answer = visit.ask(operation, fields.clone())?;
     let plan: Vec<_> = items(&answer["plan"]).iter().map(text).collect();
     let label = match answer["planned"].as_u64() {

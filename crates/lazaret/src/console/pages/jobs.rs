@@ -40,6 +40,9 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let counts: &[_] = match &*kind {
         "capture" => &[("captured", "captured", false), ("in_doubt", "in doubt", true)],
         "fix" => &[("changes", "changes made", false)],
+        "restore" => {
+            &[("sent", "sent", false), ("unsent", "not sent yet", false), ("skipped", "skipped", true)]
+        }
         _ => &[
             ("sent", "sent", false),
             ("presumed_ok", "presumed ok", false),
@@ -54,10 +57,17 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
         (count("sent"), job["unsent"].as_u64())
     };
     let is_running = state == "running";
+    // Only a canary watches for second deaths.
+    let is_unwatched = !is_running && count("presumed_ok") < count("sent");
+    let shown = |field: &str| {
+        number(&json!(
+            Some(count(field)).filter(|count| !(field == "died_again" && *count == 0 && is_unwatched))
+        ))
+    };
     let body = html! {
         div #now data-fresh data-live[is_running] {
             @if is_running { progress aria-label="Progress" value=[left.map(|_| done)] max=[left.map(|left| (done + left).max(1))] {} }
-            (figures(counts.iter().map(|(field, name, is_bad)| (*name, number(&count(field).into()), *is_bad && count(field) > 0))))
+            (figures(counts.iter().map(|(field, name, is_bad)| (*name, shown(field), *is_bad && count(field) > 0))))
             @if !job["error"].is_null() { p.notice.bad { "It failed: " (sentence(&job["error"]["message"])) } }
             (card(if is_running { "So far" } else { "Outcome" }, html! {
                 (parts::plan(items(&job["outcome"]).iter().map(text).filter(|line| !line.starts_with('→'))))
@@ -71,9 +81,10 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
         }
     };
     let views = visit.console.service.views();
-    let broker = views
-        .iter()
-        .find(|view| view.description.as_ref().is_some_and(|own| text(&job["title"]).ends_with(own)));
+    // A description starts with the version, which may have changed since.
+    let is_in_title =
+        |own: &str| own.find(" at ").is_some_and(|at| text(&job["title"]).ends_with(&own[at..]));
+    let broker = views.iter().find(|view| view.description.as_deref().is_some_and(is_in_title));
     let on_broker = json!({ "job": job["id"], "broker": broker.map(|view| &view.on.name) });
     let is_open = !["done", "cancelled"].contains(&&*state) && kind != "fix";
     let actions = html! {

@@ -134,9 +134,9 @@ impl Visit<'_> {
     /// A form for `operation`, if the reader may use it. Afterwards this page is shown again, unless there is more to see.
     pub(super) fn form(&self, operation: &str, fields: Value, inside: Markup) -> Markup {
         let back = (!self.path.starts_with("/do/")).then(|| link("", self.path, &self.fields));
-        // So that a second click starts no second job.
+        // So that a second click or a reload does nothing twice.
         let key = Route::named(operation)
-            .filter(|route| route.starts_job)
+            .filter(|route| route.must_not_repeat())
             .map(|_| format!("{:032x}", fastrand::u128(..)));
         let own = json!({ "_csrf": self.identity.csrf, "_key": key, "_then": back });
         html! {

@@ -38,7 +38,9 @@ pub struct AlertReport {
 impl AlertReport {
     pub fn new(on: &Watched, alert: &Alert, silences: &[Silence]) -> Self {
         let Finding { key: key @ Key { kind, queue, class }, since, summary, next } = &alert.finding;
-        let identity = serde_json::json!([on.key, kind.name(), queue, class, alert.fired_at]).to_string();
+        // Not the key, which changes with a named broker's address.
+        let identity =
+            serde_json::json!([on.name, on.vhost, kind.name(), queue, class, alert.fired_at]).to_string();
         let judged_at = alert.resolved_at.unwrap_or_else(now);
         Self {
             alert: kind.name(),
