@@ -18,34 +18,37 @@ const RABBITMQ_THREADS: &str = "11";
 const ACTIVEMQ_THREADS: &str = "5";
 /// A long simulation without deadlines, which can do with the time in which other tests wait.
 const PATIENT_SUITE: &str = "watching";
-/// These are slow, and little in them depends on the version. They are left out on the older brokers, unless one is
-/// asked for by name, which keeps a whole run under half an hour.
-const NEWEST_ONLY: [&str; 25] = [
-    "alerts_served::",
-    "connecting::",
-    "frameworks::",
-    "guard::clients::",
-    "guard::operating::",
-    "rights::",
-    "unanswered::",
-    "killing_",
-    "killed",
-    "spring_",
-    "a_sound_vhost",
-    "no_queue_is_missed",
-    "without_rights_it_prints",
-    "that_cannot_be_confirmed",
-    "beyond_the_guards_memory",
-    "canary::it_waits",
-    "a_class_that_loops",
-    "a_canary_misses_neither",
-    "behind_a_long_backlog",
-    "through_openwire_alone",
-    "far_larger_than_the_brokers_memory",
-    "whose_time_has_passed",
-    "that_jolokia_does_not_show",
-    "an_endless_rollback",
-    "each_cause_is_ranked_first",
+/// What the older brokers run, unless one is asked for by name: the tests of what differs between versions, and
+/// one way through each command. That keeps a whole run under half an hour.
+const ON_OLDER_RABBITMQ: [&str; 20] = [
+    "probe::",
+    "peek::the_budget",
+    "peek::a_plain_look",
+    "protect::a_limit_pinned",
+    "protect::protection_is",
+    "check::harms::",
+    "check::a_nack_loop",
+    "check::settings_without_effect",
+    "capture::one_message",
+    "capture::capture_restore",
+    "crashes::letters_whose_acks",
+    "bytes::an_x_death",
+    "replay::only_the_origin",
+    "canary::ordered",
+    "jobs::a_job_is_paused",
+    "guard::both::proxy::",
+    "guard::both::library::poison",
+    "alerts::a_nack_loop",
+    "diagnose::loops",
+    "queues::the_limit",
+];
+const ON_OLDER_ACTIVEMQ: [&str; 6] = [
+    "capture::five_causes",
+    "capture::a_peek",
+    "capture::the_odd_corners",
+    "check::a_live_broker",
+    "replay::java_reads_back",
+    "replay::the_canary_stops",
 ];
 
 fn suites_without_a_broker() -> Result<BTreeSet<String>> {
@@ -103,7 +106,7 @@ pub(crate) fn run(only: Option<&str>, filter: Option<&str>) -> Result<()> {
     let mut failures = Vec::new();
     let mut run =
         |suite: &mut Command| failures.extend(succeed(suite).err().map(|failure| failure.to_string()));
-    // Every command is also run with its vault on PostgreSQL, beside one broker of each kind.
+    // The vault is on PostgreSQL beside one broker of each kind.
     let postgres = Postgres::start("max_connections = 300")?;
     let on_postgres = |is_wanted: bool| is_wanted.then(|| (POSTGRES_VARIABLE, postgres.database()));
     let mut patient = None;
@@ -117,9 +120,8 @@ pub(crate) fn run(only: Option<&str>, filter: Option<&str>) -> Result<()> {
         patient = Some(succeed_meanwhile(tests(&["--test", PATIENT_SUITE], "2")));
     }
     let mut faults = Ok(());
-    let skips = |is_newest: bool| {
-        let skipped = NEWEST_ONLY.into_iter().filter(move |_| !is_newest && only.or(filter).is_none());
-        skipped.flat_map(|name| ["--skip", name])
+    let chosen = |is_newest: bool, names: &'static [&'static str]| {
+        if is_newest || only.or(filter).is_some() { &[] } else { names }
     };
     let rabbitmq = || tests(&["--test", "rabbitmq"], RABBITMQ_THREADS);
     let console = || tests(&["--test", "console"], "3");
@@ -132,7 +134,7 @@ pub(crate) fn run(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             let on_node =
                 [(BROKER_VARIABLE, node.url()), (MANAGEMENT_VARIABLE, node.broker.management.clone())];
             run(rabbitmq()
-                .args(skips(series == Series::V4_3))
+                .args(chosen(series == Series::V4_3, &ON_OLDER_RABBITMQ))
                 .envs(on_node.clone())
                 .envs(on_postgres(series == Series::V4_2)));
             // The console adds nothing that depends on the version, and its loop needs 4.3.
@@ -148,16 +150,15 @@ pub(crate) fn run(only: Option<&str>, filter: Option<&str>) -> Result<()> {
         if only.is_none_or(|only| release.starts_with(only)) {
             println!("\nAgainst ActiveMQ {release}");
             let mut suite = tests(&["--test", "activemq"], ACTIVEMQ_THREADS);
-            run(suite.args(skips(release == RELEASES[0])).env(RELEASE_VARIABLE, release).envs(vault));
+            run(suite
+                .args(chosen(release == RELEASES[0], &ON_OLDER_ACTIVEMQ))
+                .env(RELEASE_VARIABLE, release)
+                .envs(vault));
         }
     };
     let [newest, older] = RELEASES;
     on_activemq(older, on_postgres(true));
-    std::thread::scope(|scope| {
-        // Deleting its hundreds of databases takes a while.
-        scope.spawn(move || drop(postgres));
-        on_activemq(newest, None);
-    });
+    on_activemq(newest, None);
     let others = [faults].into_iter().chain(patient.map(|suite| suite.join().unwrap()));
     failures.extend(others.filter_map(Result::err).map(|failure| failure.to_string()));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));

@@ -146,8 +146,10 @@ impl Cli {
     ) {
         let mut kills = 0;
         while kills < 20 && !is_done() {
+            // Early enough that the first five cannot miss.
+            let most = if kills < 5 { most_bytes / 4 } else { most_bytes };
             let (left, (reached, is_reached)) =
-                (AtomicIsize::new(fastrand::isize(2000..most_bytes as isize)), mpsc::channel());
+                (AtomicIsize::new(fastrand::isize(2000..most as isize)), mpsc::channel());
             let port = relay::start(broker, move |_, piece| {
                 let before = left.fetch_sub(piece.len() as isize, Ordering::Relaxed);
                 let _ = (before < piece.len() as isize).then(|| reached.send(()));
