@@ -20,10 +20,11 @@ const ACTIVEMQ_THREADS: &str = "5";
 const PATIENT_SUITE: &str = "watching";
 /// What the older brokers run, unless one is asked for by name: the tests of what differs between versions, and
 /// one way through each command. That keeps a whole run under half an hour.
-const ON_OLDER_RABBITMQ: [&str; 20] = [
+const ON_OLDER_RABBITMQ: &[&str] = &[
     "probe::",
     "peek::the_budget",
     "peek::a_plain_look",
+    "peek::a_work_queue",
     "protect::a_limit_pinned",
     "protect::protection_is",
     "check::harms::",
@@ -34,15 +35,20 @@ const ON_OLDER_RABBITMQ: [&str; 20] = [
     "crashes::letters_whose_acks",
     "bytes::an_x_death",
     "replay::only_the_origin",
+    "replay::an_edit",
+    "replay::the_fourth",
     "canary::ordered",
-    "jobs::a_job_is_paused",
+    "jobs::",
     "guard::both::proxy::",
     "guard::both::library::poison",
+    "guard::both::library::a_message_over",
+    "guard::both::a_handler_that_outlasts",
+    "guard::settling::it_sets",
     "alerts::a_nack_loop",
     "diagnose::loops",
     "queues::the_limit",
 ];
-const ON_OLDER_ACTIVEMQ: [&str; 6] = [
+const ON_OLDER_ACTIVEMQ: &[&str] = &[
     "capture::five_causes",
     "capture::a_peek",
     "capture::the_odd_corners",
@@ -134,7 +140,7 @@ pub(crate) fn run(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             let on_node =
                 [(BROKER_VARIABLE, node.url()), (MANAGEMENT_VARIABLE, node.broker.management.clone())];
             run(rabbitmq()
-                .args(chosen(series == Series::V4_3, &ON_OLDER_RABBITMQ))
+                .args(chosen(series == Series::V4_3, ON_OLDER_RABBITMQ))
                 .envs(on_node.clone())
                 .envs(on_postgres(series == Series::V4_2)));
             // The console adds nothing that depends on the version, and its loop needs 4.3.
@@ -151,7 +157,7 @@ pub(crate) fn run(only: Option<&str>, filter: Option<&str>) -> Result<()> {
             println!("\nAgainst ActiveMQ {release}");
             let mut suite = tests(&["--test", "activemq"], ACTIVEMQ_THREADS);
             run(suite
-                .args(chosen(release == RELEASES[0], &ON_OLDER_ACTIVEMQ))
+                .args(chosen(release == RELEASES[0], ON_OLDER_ACTIVEMQ))
                 .env(RELEASE_VARIABLE, release)
                 .envs(vault));
         }

@@ -24,7 +24,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(6);
 /// After a failure a capture slows down, so it is better to wait.
 const BUSY_PATIENCE: Duration = Duration::from_secs(30);
 /// A quorum queue goes on counting a consumer for a moment after it has left.
-const FORGETS_CONSUMER_WITHIN: Duration = Duration::from_secs(2);
+pub(super) const FORGETS_CONSUMER_WITHIN: Duration = Duration::from_secs(2);
 /// A classic queue writes its acks some time after it applies them, and a cluster takes time to agree on them.
 const ACK_LAG: Duration = Duration::from_secs(1);
 /// Until then the statistics may be from before the reader was opened.

@@ -1,11 +1,14 @@
 //! What reading a queue would risk, and the plan that removes the risk.
 
+use std::time::{Duration, Instant};
+
 use lazaret_core::text::{byte_size, counted, shell_word};
 use lazaret_core::{Error, Result};
 use lazaret_topology::{Overflow, Queue, QueueKind, Role, Settings};
 
 use super::link::{Live, gone};
 use super::protection::Protector;
+use super::reader::FORGETS_CONSUMER_WITHIN;
 use super::{FRESH_FOR, Rabbit};
 use crate::{Purpose, ReadPlan};
 
@@ -56,6 +59,18 @@ fn check_role(queue: &Queue, purpose: Purpose<'_>) -> Result<()> {
 }
 
 impl Rabbit {
+    /// False if it has only been counting one that has left, such as a peek's.
+    async fn keeps_consumers(&self, name: &str) -> Result<bool> {
+        let deadline = Instant::now() + FORGETS_CONSUMER_WITHIN;
+        while Instant::now() < deadline {
+            if let Some((_, 0)) = self.link.inspect(name).await?.counts() {
+                return Ok(false);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(true)
+    }
+
     pub(super) async fn plan_safe_read(&self, name: &str, purpose: Purpose<'_>) -> Result<ReadPlan> {
         if let Purpose::Capture { selector: Some(_), .. } = purpose {
             return Err(Error::input(
@@ -83,6 +98,7 @@ impl Rabbit {
             Some(net) => self.link.inspect(net).await?.counts().map_or(0, |(ready, _)| ready),
             None => 0,
         };
+        let is_only_named_dead = queue.role == Role::DeadLetter && !queue.receives_dead_letters;
         let mut plan = ReadPlan {
             queue: name.into(),
             role: queue.role,
@@ -92,7 +108,7 @@ impl Rabbit {
             change: None,
             net,
             at_risk: false,
-            may_be_work: queue.role == Role::DeadLetter && !queue.receives_dead_letters && consumers > 0,
+            may_be_work: is_only_named_dead && consumers > 0 && self.keeps_consumers(name).await?,
             warnings: discard_warnings(&queue.settings),
             topology: Some(topology.clone()),
         };

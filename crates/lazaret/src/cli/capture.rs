@@ -11,7 +11,7 @@ use super::Status;
 use super::session::{Session, stop_on_signal};
 use super::terminal::{Progress, say, tell_error, warn};
 use crate::context::Context;
-use crate::ops::capture::{Capture, Report, Spec};
+use crate::ops::capture::{self, Capture, Report, Spec};
 
 #[derive(Args)]
 pub(super) struct CaptureArgs {
@@ -22,7 +22,7 @@ pub(super) struct CaptureArgs {
     /// Go on capturing what arrives, until Ctrl-C
     #[arg(long, short)]
     follow: bool,
-    /// Capture a work queue or a wait queue
+    /// Capture a wait queue, or one that may hold live work
     #[arg(long)]
     force: bool,
     /// If the queue cannot be made safe, read one message at a time; a crash can lose that one
@@ -73,7 +73,8 @@ pub(super) async fn carry_out(
         return Err(Error::refused(format!("that job read from {}; point --broker there", spec.source)));
     }
     let plan = spec.plan(&**broker).await?;
-    plan.spare_work(spec.force || resume.is_some())?;
+    // A capture that is running is a consumer too, and the start names that.
+    plan.spare_work(spec.force || resume.is_some() || capture::running(context, &spec.source)?.is_some())?;
     let count = plan.depth.into_iter().chain(spec.limit).min();
     let size = plan
         .bytes

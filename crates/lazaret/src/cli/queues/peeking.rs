@@ -25,7 +25,7 @@ pub(in crate::cli) struct PeekArgs {
     /// Write the messages to FILE in the export format, unmasked
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Read a work queue or a wait queue
+    /// Read a wait queue, or one that may hold live work
     #[arg(long)]
     force: bool,
 }

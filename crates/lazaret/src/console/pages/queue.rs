@@ -105,8 +105,10 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
             div { (card("Dead-letter route", visit.later("/queue/route", own.clone(), "Follow the route", true))) }
         }
     };
+    let is_consumed = now["consumers"].as_u64() > Some(0);
     let actions = html! {
-        (visit.button("peek", merged(own.clone(), json!({ "force": !is_dead })), "Peek"))
+        (visit.button("peek", merged(own.clone(), json!({ "force": !is_dead || is_consumed })), "Peek"))
+        @if is_dead && is_consumed { (visit.offer("capture", merged(own.clone(), json!({ "force": true })), "Take from its consumers", false)) }
         @if is_dead && !view.on.vhost.is_empty() { (visit.offer("protect", own.clone(), "Protect", false)) }
         @if is_dead { (visit.offer("capture", own.clone(), "Capture", true)) }
     };
