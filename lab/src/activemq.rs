@@ -186,7 +186,7 @@ impl ActiveMq {
         let message = wait_for("a message comes", || {
             if let Event::Dispatch { message, .. } = next(&mut connection) { message } else { None }
         });
-        then(connection, consumer, *message);
+        then(connection, consumer, message);
     }
 
     pub fn ask_jolokia(&self, queue: &str, request: Value) -> Value {

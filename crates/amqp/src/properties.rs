@@ -63,16 +63,14 @@ impl<'a> Properties<'a> {
     /// Reads the flags and the property list of a content header.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut cursor = Cursor(bytes);
-        let flags = cursor.u16()?;
-        let mut values = [None; 14];
-        for ((property, _), value) in Property::ALL.into_iter().zip(&mut values) {
-            if flags & property.flag() != 0 {
-                *value = Some(match property.width() {
-                    Some(width) => cursor.take(width)?,
-                    None if property == Property::Headers => cursor.long()?,
-                    None => cursor.short()?,
-                });
-            }
+        let (mut flags, mut values) = (cursor.u16()?, [None; 14]);
+        while let Some(&(property, _)) = Property::ALL.get(flags.leading_zeros() as usize) {
+            flags &= !property.flag();
+            values[property as usize] = Some(match property.width() {
+                Some(width) => cursor.take(width)?,
+                None if property == Property::Headers => cursor.long()?,
+                None => cursor.short()?,
+            });
         }
         Ok(Self(values))
     }
@@ -103,7 +101,8 @@ impl<'a> Properties<'a> {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>, Error> {
-        let present = || Property::ALL.into_iter().filter_map(|(key, _)| Some((key, self.get(key)?)));
+        let present =
+            || Property::ALL.iter().zip(&self.0).filter_map(|((key, _), value)| Some((*key, (*value)?)));
         let mut out = Vec::with_capacity(present().map(|(_, value)| value.len() + 4).sum::<usize>() + 2);
         out.put_u16(present().fold(0, |flags, (property, _)| flags | property.flag()));
         for (property, value) in present() {

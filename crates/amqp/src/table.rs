@@ -147,7 +147,7 @@ impl<'a> Table<'a> {
 impl<'a> Iterator for Table<'a> {
     type Item = Entry<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Entry<'a>> {
         let mut cursor = Cursor(self.0);
         let entry = Entry { name: cursor.short().ok()?, field: Field::read(&mut cursor).ok()? };

@@ -1,6 +1,7 @@
 //! One connection with one session, driven by its owner.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -24,7 +25,7 @@ pub enum Event {
     /// Without a message, it ends a browse.
     Dispatch {
         consumer: i64,
-        message: Option<Box<Object>>,
+        message: Option<Object>,
     },
     Answer {
         command: i64,
@@ -293,7 +294,7 @@ impl Connection {
                 DISPATCH => Event::Dispatch {
                     consumer,
                     message: if let Field::Object(message) = command.take("message") {
-                        Some(message)
+                        Some(Arc::unwrap_or_clone(message))
                     } else {
                         None
                     },

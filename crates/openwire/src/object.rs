@@ -1,9 +1,11 @@
 //! Any OpenWire object, read and written by its schema, so that nothing in it is lost.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use crate::java::{self, Input, put_counted, put_number};
-use crate::schema::{self, Type};
+use crate::schema::{self, Fields, Type};
 use crate::{Malformed, Thrown};
 
 const MAX_DEPTH: usize = 16;
@@ -16,7 +18,7 @@ pub enum Field {
     Number(i64),
     /// Text, in modified UTF-8, or a blob.
     Bytes(Bytes),
-    Object(Box<Object>),
+    Object(Arc<Object>),
     List(Vec<Field>),
     Throwable(Box<Thrown>),
 }
@@ -65,7 +67,7 @@ pub struct Object {
 }
 
 fn layout(kind: u8) -> impl Iterator<Item = &'static (&'static str, Type)> {
-    schema::fields(kind).into_iter().flatten().flatten()
+    schema::fields(kind).unwrap_or_default().iter()
 }
 
 impl Object {
@@ -152,18 +154,24 @@ impl Object {
         Self::read(bytes, &mut Input(bytes), 0)
     }
 
+    /// One number of an encoded object, for much less than decoding it costs.
+    pub fn number_in(bytes: &[u8], name: &str) -> Option<i64> {
+        let input = &mut Input(bytes);
+        for (own, kind) in read_kind(input, 0).ok()?.1 {
+            if let Field::Number(number) = read_field(None, input, *kind, 0).ok()?
+                && *own == name
+            {
+                return Some(number);
+            }
+        }
+        None
+    }
+
     fn read(source: &Bytes, input: &mut Input<'_>, depth: usize) -> Result<Self, Malformed> {
-        let kind = input.unsigned(1)? as u8;
-        if depth > MAX_DEPTH {
-            return Err(Malformed("object that is nested too deep"));
-        }
-        if schema::fields(kind).is_none() {
-            return Err(Malformed("object of a type that Lazaret does not know"));
-        }
-        let mut fields =
-            Vec::with_capacity(layout(kind).size_hint().0.max(if schema::is_message(kind) { 35 } else { 4 }));
-        for (_, kind) in layout(kind) {
-            fields.push(read_field(source, input, *kind, depth)?);
+        let (kind, layout) = read_kind(input, depth)?;
+        let mut fields = Vec::with_capacity(layout.len());
+        for (_, kind) in layout {
+            fields.push(read_field(Some(source), input, *kind, depth)?);
         }
         Ok(Self { kind, fields })
     }
@@ -174,13 +182,36 @@ impl Object {
     }
 }
 
-fn read_field(source: &Bytes, input: &mut Input<'_>, kind: Type, depth: usize) -> Result<Field, Malformed> {
+fn read_kind(input: &mut Input<'_>, depth: usize) -> Result<(u8, Fields), Malformed> {
+    let kind = input.unsigned(1)? as u8;
+    if depth > MAX_DEPTH {
+        return Err(Malformed("object that is nested too deep"));
+    }
+    Ok((kind, schema::fields(kind).ok_or(Malformed("object of a type that Lazaret does not know"))?))
+}
+
+/// Without `source`, which holds the input, texts, blobs and objects are passed over.
+fn read_field(
+    source: Option<&Bytes>,
+    input: &mut Input<'_>,
+    kind: Type,
+    depth: usize,
+) -> Result<Field, Malformed> {
+    let shared = |bytes| source.map(|source| source.slice_ref(bytes)).into();
     Ok(match kind {
         Type::Number(width) => Field::Number(input.signed(width)?),
         _ if input.unsigned(1)? == 0 => Field::Null,
-        Type::Text => source.slice_ref(input.counted(2)?).into(),
-        Type::Blob => source.slice_ref(input.counted(4)?).into(),
-        Type::Object => Object::read(source, input, depth + 1)?.into(),
+        Type::Text => shared(input.counted(2)?),
+        Type::Blob => shared(input.counted(4)?),
+        Type::Object => match source {
+            Some(source) => Object::read(source, input, depth + 1)?.into(),
+            None => {
+                for (_, kind) in read_kind(input, depth + 1)?.1 {
+                    read_field(None, input, *kind, depth + 1)?;
+                }
+                Field::Null
+            }
+        },
         Type::List => Field::List(
             (0..input.unsigned(2)?)
                 .map(|_| read_field(source, input, Type::Object, depth))

@@ -1,5 +1,7 @@
 //! The fields of each object, in the order of the broker's version 12 marshallers.
 
+use std::sync::LazyLock;
+
 pub const WIRE_FORMAT: u8 = 1;
 pub const BROKER_INFO: u8 = 2;
 pub const CONNECTION_INFO: u8 = 3;
@@ -52,7 +54,7 @@ const BOOL: Type = Number(1);
 const INT: Type = Number(4);
 const LONG: Type = Number(8);
 
-type Fields = &'static [(&'static str, Type)];
+pub(crate) type Fields = &'static [(&'static str, Type)];
 
 const COMMAND: Fields = &[("command_id", INT), ("response_required", BOOL)];
 #[rustfmt::skip]
@@ -66,9 +68,17 @@ const MESSAGE: Fields = &[
     ("cluster", List), ("broker_in_time", LONG), ("broker_out_time", LONG), ("first_for_consumer", BOOL),
 ];
 
+/// `None` for a type that Lazaret does not know.
+pub(crate) fn fields(kind: u8) -> Option<Fields> {
+    type Joined = Vec<(&'static str, Type)>;
+    static ALL: LazyLock<[Option<Joined>; 256]> =
+        LazyLock::new(|| std::array::from_fn(|kind| parts(kind as u8).map(|parts| parts.concat())));
+    ALL[usize::from(kind)].as_deref()
+}
+
 /// What the object inherits, and its own.
 #[rustfmt::skip]
-pub(crate) fn fields(kind: u8) -> Option<[Fields; 3]> {
+fn parts(kind: u8) -> Option<[Fields; 3]> {
     let own: Fields = match kind {
         WIRE_FORMAT => &[("magic", LONG), ("version", INT), ("properties", Blob)],
         BROKER_INFO => &[

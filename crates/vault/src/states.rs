@@ -31,10 +31,8 @@ impl Vault {
     pub fn advance(&self, lease: &Lease, sent: State, progress: &Progress) -> Result<Turn> {
         self.write(|| {
             let request = self.check_in(lease, &progress.report)?;
-            let mut tallies = Tallies::default();
             for (ids, to) in [(&progress.confirmed, sent), (&progress.not_sent, State::Captured)] {
                 self.shift(
-                    &mut tallies,
                     ids,
                     ("state = ?3 AND job = ?4", "state = ?5"),
                     &[&code(State::InDoubt), &lease.job, &code(to)],
@@ -43,14 +41,10 @@ impl Vault {
             }
             let intended = if request.is_none() { &progress.intended[..] } else { &[] };
             let parameters: [&dyn ToSql; 3] = [&code(State::Captured), &lease.job, &code(State::InDoubt)];
-            let claimed = self.shift(
-                &mut tallies,
-                intended,
-                ("state = ?3", "job = ?4, state = ?5"),
-                &parameters,
-                |_| State::InDoubt,
-            )?;
-            tallies.save(self)?;
+            let claimed =
+                self.shift(intended, ("state = ?3", "job = ?4, state = ?5"), &parameters, |_| {
+                    State::InDoubt
+                })?;
             Ok(Turn { letters: self.load(&claimed)?, request })
         })
     }
@@ -72,34 +66,20 @@ impl Vault {
                 &code(to),
                 &(to == State::Archived),
             ];
-            self.shift_and_save(ids, change, &parameters, |_| to)
+            Ok(self.shift(ids, change, &parameters, |_| to)?.len() as u64)
         })
     }
 
     /// Returns archived letters to the state that they had. Gives how many moved.
     pub fn unarchive(&self, ids: &[LetterId]) -> Result<u64> {
         let change = ("state = ?3", "state = coalesce(archived_from, 0), archived_from = NULL");
-        self.write(|| self.shift_and_save(ids, change, &[&code(State::Archived)], |before| before))
-    }
-
-    fn shift_and_save(
-        &self,
-        ids: &[LetterId],
-        change: (&str, &str),
-        parameters: &[&dyn ToSql],
-        to: impl Fn(State) -> State,
-    ) -> Result<u64> {
-        let mut tallies = Tallies::default();
-        let moved = self.shift(&mut tallies, ids, change, parameters, to)?;
-        tallies.save(self)?;
-        Ok(moved.len() as u64)
+        self.write(|| Ok(self.shift(ids, change, &[&code(State::Archived)], |before| before)?.len() as u64))
     }
 
     /// Applies `assignments` to those of `ids` that meet `condition`; both number their parameters from 3.
-    /// `to` gives the state that results, from the one that a letter was archived from.
+    /// `to` gives the state that results, from the one that a letter was archived from. `condition` must not admit it.
     fn shift(
         &self,
-        tallies: &mut Tallies,
         ids: &[LetterId],
         (condition, assignments): (&str, &str),
         parameters: &[&dyn ToSql],
@@ -116,13 +96,20 @@ impl Vault {
         let query = format!(
             "SELECT id, fingerprint, state, died_at, coalesce(archived_from, 0) FROM letters WHERE {among} AND {condition} ORDER BY id"
         );
+        let mut tallies = Tallies::default();
         let moved = self.rows(&query, &all[..], |row| {
             let (id, fingerprint) = (LetterId(row.get(0)?), row.get(1)?);
             tallies.remove(fingerprint, state_at(row, 2)?);
             tallies.add(fingerprint, to(state_at(row, 4)?), id, row.get(3)?);
             Ok(id)
         })?;
-        self.execute(&format!("UPDATE letters SET {assignments} WHERE {among} AND {condition}"), &all[..])?;
+        // A failure ends the whole transaction. `OR FAIL` spares SQLite a copy of each page to undo this statement alone.
+        self.execute(
+            &format!("UPDATE OR FAIL letters SET {assignments} WHERE {among} AND {condition}"),
+            &all[..],
+        )?;
+        tallies.vacated = unbroken_run(&moved);
+        tallies.save(self)?;
         Ok(moved)
     }
 }

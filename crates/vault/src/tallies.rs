@@ -37,6 +37,8 @@ struct Added {
 pub(crate) struct Tallies {
     added: HashMap<(i64, State), Added>,
     removed: HashMap<(i64, State), i64>,
+    /// A span of ids in which no letter has a state that letters were removed from, so it need not be searched.
+    pub(crate) vacated: Option<[i64; 2]>,
 }
 
 impl Tallies {
@@ -67,12 +69,16 @@ impl Tallies {
                first_death = least(old.first_death, excluded.first_death), last_death = greatest(old.last_death, excluded.last_death)",
             in_order(added),
         )?;
-        let removed =
-            self.removed.iter().map(|((fingerprint, state), letters)| [*fingerprint, code(*state), *letters]);
+        let [from, to] = self.vacated.unwrap_or_default();
+        let removed = self
+            .removed
+            .iter()
+            .map(|((fingerprint, state), letters)| [*fingerprint, code(*state), *letters, from, to]);
         vault.execute_for_each(
             "UPDATE tallies SET letters = letters - ?3, first_id = CASE WHEN letters <= ?3 THEN 0 ELSE (
                SELECT id FROM letters INDEXED BY letters_by_fingerprint
-               WHERE fingerprint = ?1 AND id >= first_id AND state = ?2 ORDER BY id LIMIT 1) END
+               WHERE fingerprint = ?1 AND id >= CASE WHEN first_id BETWEEN ?4 AND ?5 THEN ?5 ELSE first_id END AND state = ?2
+               ORDER BY id LIMIT 1) END
              WHERE fingerprint = ?1 AND state = ?2",
             in_order(removed),
         )?;

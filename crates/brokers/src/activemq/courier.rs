@@ -85,8 +85,8 @@ fn is_quarantined(letter: &Outgoing) -> bool {
 
 /// The broker would accept a quarantined letter whose expiration has passed, and deliver it to nobody.
 fn has_expired(letter: &Outgoing) -> bool {
-    let is_over = |wire: Object| (1..lazaret_core::now() + LEAST_LIFE).contains(&wire.number("expiration"));
-    is_quarantined(letter) && jms::envelope(&letter.message).is_some_and(is_over)
+    let is_over = |expiration| (1..lazaret_core::now() + LEAST_LIFE).contains(&expiration);
+    is_quarantined(letter) && Object::number_in(&letter.message.envelope, "expiration").is_some_and(is_over)
 }
 
 impl Producer {

@@ -178,7 +178,7 @@ impl Link {
                 Event::Dispatch { consumer, message: Some(message) } if consumer == own => {
                     seen.messages += 1;
                     seen.bytes += memory_of(&message);
-                    visiting = visit(*message);
+                    visiting = visit(message);
                 }
                 Event::Dispatch { consumer, message: None } => seen.has_ended = consumer == own,
                 Event::Failure(thrown) => return Err(self.explain()(Failure::Refused(thrown))),

@@ -119,7 +119,7 @@ impl QueueReader {
             Event::Dispatch { consumer, message: Some(message) }
                 if self.consumer.is_some_and(|(own, _)| own == consumer) =>
             {
-                self.spare.push_back(*message)
+                self.spare.push_back(message)
             }
             Event::Failure(thrown) | Event::Answer { thrown: Some(thrown), .. } => {
                 return Err(Failure::Refused(thrown));

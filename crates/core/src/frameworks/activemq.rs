@@ -1,5 +1,7 @@
 //! ActiveMQ Classic's own account of a dead letter, in `dlqDeliveryFailureCause`.
 
+use lazaret_openwire::Object;
+
 use super::{Framework, FreshStart, PLAIN, Report};
 use crate::{View, jms, marks, text, trace};
 
@@ -41,8 +43,7 @@ fn read<'a>(view: &View<'a>) -> Report<'a> {
             .split_once('[')
             .and_then(|(_, rest)| rest.split_once(']')?.0.parse::<u64>().ok()?.checked_sub(1)),
         // The broker sets it anew when the message enters the dead-letter queue.
-        failed_at: jms::envelope(view.message)
-            .map(|wire| wire.number("broker_in_time"))
+        failed_at: Object::number_in(&view.message.envelope, "broker_in_time")
             .filter(|time| (1..1 << 43).contains(time)),
         ..Report::default()
     }

@@ -10,7 +10,7 @@ fn is_protocol_1(view: &View<'_>) -> bool {
 
 pub(super) static FRAMEWORK: Framework = Framework {
     name: "Celery",
-    recognise: |view| view.text("task").and(view.text("id")).is_some() || is_protocol_1(view),
+    recognise: |view| (view.text("task").is_some() && view.text("id").is_some()) || is_protocol_1(view),
     read: |view| match view.text("task") {
         Some(task) => {
             Report { message_type: Some(task), retries: view.count("retries"), ..Report::default() }

@@ -105,7 +105,9 @@ fn fuzz_openwire_objects() {
     ];
     let mut classifier = Classifier::default();
     fuzz(3000, &examples.map(encoded), WORDS, |bytes| {
+        let time = Object::number_in(bytes, "broker_in_time");
         let Ok(object) = Object::decode(&Bytes::copy_from_slice(bytes)) else { return false };
+        assert_eq!(Field::from(time), *object.get("broker_in_time"));
         assert_eq!(Object::decode(&encoded(object.clone()).into()).as_ref(), Ok(&object));
         if schema::is_message(object.kind) {
             comes_back(&object, &mut classifier);

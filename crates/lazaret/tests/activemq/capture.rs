@@ -290,7 +290,7 @@ async fn first_messages(url: &str, queue: &str, count: usize) -> Vec<Object> {
     while messages.len() < count {
         let event = tokio::time::timeout(Duration::from_secs(120), connection.event()).await.unwrap();
         if let Event::Dispatch { message: Some(message), .. } = event.unwrap() {
-            messages.push(*message);
+            messages.push(message);
         }
     }
     messages

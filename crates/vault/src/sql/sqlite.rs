@@ -90,9 +90,10 @@ impl Sqlite {
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         let own = Self { db, path };
         let is_current = own.format(migrations)? == migrations.len();
+        // The log starts over after 16 MB, since overwriting a file costs less than growing it.
         own.db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-             PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 134217728;",
+             PRAGMA wal_autocheckpoint = 1000; PRAGMA journal_size_limit = 134217728;",
         )?;
         // A backup is not in WAL mode until it is first opened.
         if !is_current

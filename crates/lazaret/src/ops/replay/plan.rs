@@ -51,7 +51,7 @@ pub struct Plan {
     pub targets: BTreeMap<String, PlannedTarget>,
     /// In the order of the numbers in [`Waiting::class`].
     pub classes: Vec<PlannedClass>,
-    pub stripped: BTreeSet<Vec<u8>>,
+    pub stripped: Vec<Vec<u8>>,
     /// With the number of letters that each is about.
     pub warnings: BTreeMap<String, u64>,
     pub witnesses: Vec<Witness>,
@@ -75,7 +75,7 @@ impl Plan {
             broker: broker.source(""),
             targets: BTreeMap::new(),
             classes: Vec::new(),
-            stripped: BTreeSet::new(),
+            stripped: Vec::new(),
             warnings: BTreeMap::new(),
             witnesses: Vec::new(),
             report: Report::default(),
@@ -112,6 +112,7 @@ impl Plan {
             true
         })?;
         self.digest = digest.digest128();
+        self.stripped.sort_unstable();
         for ids in numbers.keys().map(|id| &**id).collect::<Vec<_>>().chunks(CLASSES_AT_ONCE) {
             for StoredClass { id, description, note } in context.vault().classes_by_id(ids)? {
                 let class = &mut self.classes[numbers[id.as_str()] as usize];
@@ -130,8 +131,8 @@ impl Plan {
     ) -> Result<(), Skip> {
         let name = self.options.target(letter, &self.broker)?;
         let outgoing = self.options.outgoing(letter, name, &mut |header| {
-            if self.stripped.len() < MOST_STRIPPED_NAMES && !self.stripped.contains(header) {
-                self.stripped.insert(header.into());
+            if self.stripped.len() < MOST_STRIPPED_NAMES && !self.stripped.iter().any(|name| name == header) {
+                self.stripped.push(header.into());
             }
         })?;
         let route = self.courier.route(name, &outgoing)?;

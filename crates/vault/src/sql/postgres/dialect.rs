@@ -28,7 +28,8 @@ pub(super) fn schema(sql: &str) -> String {
 }
 
 pub(super) fn statement(sql: &str) -> String {
-    let hints = [" INDEXED BY letters_by_fingerprint", " INDEXED BY letters_by_message", " NOT INDEXED"];
+    let hints =
+        [" INDEXED BY letters_by_fingerprint", " INDEXED BY letters_by_message", " NOT INDEXED", " OR FAIL"];
     let sql = hints
         .iter()
         .fold(sql.replace("IN (SELECT value FROM json_each(", "= ANY(("), |sql, hint| sql.replace(hint, ""));
