@@ -26,6 +26,8 @@ pub struct StoredAlert {
     pub id: i64,
     pub on: Watched,
     pub alert: Alert,
+    /// It was ended because nobody watched its broker, and not because it was seen to be over.
+    pub is_unwatched: bool,
 }
 
 /// An alert whose present state a receiver has not been told.
@@ -36,12 +38,13 @@ pub struct Owed {
 }
 
 const ALERT: &str = "broker, name, vhost, kind, queue, class, summary, next, since, fired_at";
+const REST: &str = "resolved_at, id, is_unwatched";
 
 fn kind_in(name: &str) -> Result<Kind> {
     name.parse().map_err(|_| Error::Damaged(format!("there is no alert {name}")))
 }
 
-/// From the columns [`ALERT`], `resolved_at` and `id`.
+/// From the columns [`ALERT`] and [`REST`].
 fn read_alert(row: &sql::Row<'_>) -> Result<StoredAlert> {
     let (broker, name, vhost, kind, queue, class, summary, next): (_, _, _, String, _, _, _, _) =
         row.try_into()?;
@@ -51,6 +54,7 @@ fn read_alert(row: &sql::Row<'_>) -> Result<StoredAlert> {
         id: row.get(11)?,
         on: Watched { key: broker, name, vhost },
         alert: Alert { finding, fired_at: row.get(9)?, resolved_at: row.get(10)? },
+        is_unwatched: row.get(12)?,
     })
 }
 
@@ -76,6 +80,14 @@ impl Vault {
         self.execute(statement, [&on.key, &on.name, old_key]).map(drop)
     }
 
+    /// Ends the firing alerts of a broker that nobody watches, and gives them.
+    pub fn end_unwatched_alerts(&self, key: &str, now: Millis) -> Result<Vec<StoredAlert>> {
+        let statement = format!(
+            "UPDATE alerts SET resolved_at = ?, is_unwatched = 1 WHERE resolved_at IS NULL AND broker = ? RETURNING {ALERT}, {REST}"
+        );
+        self.write(|| self.rows(&statement, (now, key), read_alert))
+    }
+
     pub(crate) fn trim_alerts(&self, now: Millis) -> Result<()> {
         let removed = self.execute(
             "DELETE FROM alerts WHERE resolved_at < greatest(?1,
@@ -90,20 +102,22 @@ impl Vault {
 
     /// Those that are firing, and those resolved since `resolved_since`, the oldest first.
     pub fn alerts(&self, resolved_since: Option<Millis>) -> Result<Vec<StoredAlert>> {
-        let query = format!("SELECT {ALERT}, resolved_at, id FROM alerts WHERE resolved_at IS NULL
-                     UNION ALL SELECT {ALERT}, resolved_at, id FROM alerts WHERE resolved_at >= ? ORDER BY id");
+        let query = format!(
+            "SELECT {ALERT}, {REST} FROM alerts WHERE resolved_at IS NULL
+                     UNION ALL SELECT {ALERT}, {REST} FROM alerts WHERE resolved_at >= ? ORDER BY id"
+        );
         self.rows(&query, [resolved_since], read_alert)
     }
 
     /// The oldest first.
     pub fn owed(&self, receiver: &str, now: Millis) -> Result<Vec<Owed>> {
         let query = format!("
-            SELECT {ALERT}, resolved_at, id, is_closed IS NOT NULL FROM alerts LEFT JOIN deliveries ON alert = id AND receiver = ?1
+            SELECT {ALERT}, {REST}, is_closed IS NOT NULL FROM alerts LEFT JOIN deliveries ON alert = id AND receiver = ?1
             WHERE id IN (SELECT id FROM alerts WHERE resolved_at IS NULL UNION ALL SELECT id FROM alerts WHERE resolved_at >= ?2
                          UNION ALL SELECT alert FROM deliveries WHERE receiver = ?1 AND is_closed = 0)
               AND (is_closed IS NULL OR (is_closed = 0 AND resolved_at IS NOT NULL)) ORDER BY id");
         self.rows(&query, (receiver, now - NEWS_FOR), |row| {
-            Ok(Owed { stored: read_alert(row)?, knows_firing: row.get(12)? })
+            Ok(Owed { stored: read_alert(row)?, knows_firing: row.get(13)? })
         })
     }
 

@@ -59,5 +59,10 @@ fn each_receiver_is_owed_each_state_once() {
         assert_eq!(owed("up", 2 * HOUR), [("resolved", true)]);
         vault.note_delivered("up", &[(1, true)]).unwrap();
         assert_eq!(owed("up", 3), []);
+
+        record(None);
+        assert_eq!(vault.end_unwatched_alerts("mq/shop", 4).unwrap().len(), 1);
+        let ended = other.alerts(Some(0)).unwrap();
+        assert_eq!(ended.iter().map(|stored| stored.is_unwatched).collect::<Vec<_>>(), [false, true]);
     });
 }

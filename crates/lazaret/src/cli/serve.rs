@@ -16,7 +16,7 @@ use super::watch::{SensorArgs, print, remind};
 use crate::console::{Console, Jobs};
 use crate::context::Stop;
 use crate::ops::serve::{Service, Tasks};
-use crate::ops::watch::{Events, Target};
+use crate::ops::watch::{Events, Target, end_unwatched_alerts};
 use crate::web::{self, Front};
 
 #[derive(Args)]
@@ -148,6 +148,8 @@ pub(super) async fn serve(session: &Session, ServeArgs { listen, sensor, .. }: S
         let retire = Stop::default();
         let mut tasks = tasks.start(&retire);
         tasks.spawn(front.console.clone().adopt_jobs(server.events.clone(), retire.clone()));
+        let context = front.console.service.context.clone();
+        tasks.spawn(end_unwatched_alerts(context, server.events.clone(), retire.clone()));
         fronts.send_replace(front);
         loop {
             tokio::select! {

@@ -33,7 +33,7 @@ pub(super) fn signals(session: &Session, SignalsArgs { queue, since }: SignalsAr
     alerts.retain(|stored| {
         stored.on.key == on.key && stored.alert.finding.key.queue.as_deref() == Some(&queue)
     });
-    let alerts: Vec<_> = alerts.iter().map(|stored| AlertReport::new(&on, &stored.alert, &[])).collect();
+    let alerts: Vec<_> = alerts.iter().map(|stored| AlertReport::stored(stored, &[])).collect();
     let marks: Vec<_> = vault
         .marks(since)?
         .into_iter()

@@ -1,7 +1,9 @@
 //! Receivers, silences and bad input, which need no broker.
 
-use lazaret_lab::free_port;
+use lazaret_core::watch::{Alert, Finding, Key, Kind};
 use lazaret_lab::monitoring::Inbox;
+use lazaret_lab::{free_port, wait_for};
+use lazaret_vault::{Observations, Vault, Watched};
 use serde_json::json;
 
 use crate::gzip;
@@ -31,6 +33,33 @@ fn the_test_command_says_which_receivers_work_and_never_their_urls() {
     cli.run("alerts test d").exits(2).says("receivers are a, b, c");
     let broken = Cli::new().with_config(&receiver("a", "slack", "hooks.example"));
     broken.run("alerts test").exits(2).says("receiver a: its url").never_says("s3cret");
+}
+
+#[test]
+fn a_receiver_that_knows_of_an_alert_is_told_when_its_broker_is_no_longer_watched() {
+    let inbox = Inbox::start(&[]);
+    let cli = Cli::new().on_file().with_config(&format!(
+        "[brokers.other]\nurl = 'amqp://127.0.0.1:{}'\n[receivers.hook]\ntype = 'webhook'\nurl = '{}'\n",
+        free_port(),
+        inbox.url
+    ));
+    let vault = Vault::open_or_create(&cli.path("vault.db")).unwrap();
+    let finding =
+        |kind| Finding { key: Key::broker(kind), since: 0, summary: String::new(), next: String::new() };
+    let alerts = Vec::from([Kind::Stalled, Kind::StorePinned].map(|kind| Alert {
+        finding: finding(kind),
+        fired_at: 1,
+        resolved_at: None,
+    }));
+    let on = Watched { key: "mq/shop".into(), ..Watched::default() };
+    vault.record_observations(&on, &Observations { alerts, ..Observations::default() }).unwrap();
+    vault.note_delivered("hook", &[(2, false)]).unwrap();
+    vault.end_unwatched_alerts(&on.key, lazaret_core::now()).unwrap();
+    cli.run("alerts --since 1h").exits(0).says("not known to be over").never_says("resolved");
+
+    let _server = cli.start("serve --listen 0", "Serving");
+    let told = wait_for("the receiver is told", || inbox.posts().into_iter().next()).body;
+    assert_eq!([&told["alert"], &told["state"]], ["store-pinned", "unwatched"]);
 }
 
 #[test]

@@ -117,7 +117,8 @@ CREATE TABLE alerts (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     broker TEXT NOT NULL, name TEXT NOT NULL, vhost TEXT NOT NULL,
     kind TEXT NOT NULL, queue TEXT, class TEXT, summary TEXT NOT NULL, next TEXT NOT NULL,
-    since INTEGER NOT NULL, fired_at INTEGER NOT NULL, resolved_at INTEGER
+    since INTEGER NOT NULL, fired_at INTEGER NOT NULL, resolved_at INTEGER,
+    is_unwatched INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX alerts_by_end ON alerts (resolved_at);
 -- A row says that the receiver has been told of the firing.

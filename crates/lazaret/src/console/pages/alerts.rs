@@ -69,7 +69,7 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
             @else { (table(["Of", "Until", "~Reason", ">"], silences.iter().map(silence))) }
             (visit.form("silence", json!({}), new_silence))
         }))
-        @if !resolved.is_empty() { (card("Resolved in the last day", html! { ul.rows { @for alert in resolved.iter().take(MOST_RESOLVED) { (row(visit, alert)) } } })) }
+        @if !resolved.is_empty() { (card("Ended in the last day", html! { ul.rows { @for alert in resolved.iter().take(MOST_RESOLVED) { (row(visit, alert)) } } })) }
     };
     Ok(Page::new("/alerts", "Alerts", body))
 }

@@ -32,11 +32,13 @@ pub struct Courier {
     context: Context,
     receiver: Receiver,
     client: Client,
-    /// The keys of the brokers that are watched. Nothing would ever resolve the alerts of others.
+    /// The keys of the brokers that this server watches. Other servers deliver the alerts of others.
     brokers: Vec<String>,
     events: Events,
     /// Of several servers on one vault, one delivers.
     claim: Option<Claim>,
+    /// Of all servers with this receiver, whatever they watch, one tells it of alerts that end unwatched.
+    unwatched_claim: Option<Claim>,
     refreshed: Option<Instant>,
     pub tally: Arc<Tally>,
 }
@@ -57,6 +59,7 @@ impl Courier {
             brokers,
             events,
             claim: None,
+            unwatched_claim: None,
             refreshed: None,
             tally,
         })
@@ -86,6 +89,13 @@ impl Courier {
 
     fn has_claim(&self) -> bool {
         self.claim.as_ref().is_some_and(Claim::is_held)
+    }
+
+    fn is_ours(&self, owed: &Owed) -> bool {
+        match owed.stored.is_unwatched {
+            true => owed.knows_firing && self.unwatched_claim.is_some(),
+            false => self.brokers.contains(&owed.stored.on.key),
+        }
     }
 
     fn note(&self, text: &str) {
@@ -121,23 +131,25 @@ impl Courier {
                 return Ok(());
             }
         }
+        if !self.unwatched_claim.as_ref().is_some_and(Claim::is_held) {
+            let task = format!("deliver-unwatched {name}");
+            self.unwatched_claim = self.context.with_vault(move |vault| vault.claim(&task)).await?;
+        }
         let found = self
             .context
             .with_vault(move |vault| Ok((vault.owed(&name, now())?, vault.silences(now() - HOUR)?)));
         let (owed, silences) = found.await?;
         let silences: Vec<_> = silences.into_iter().map(|(_, silence)| silence).collect();
         let mut news = Vec::new();
-        for Owed { stored, knows_firing } in
-            owed.into_iter().filter(|owed| self.brokers.contains(&owed.stored.on.key))
-        {
-            let report = |alert: &Alert| AlertReport::new(&stored.on, alert, &silences);
-            let latest = report(&stored.alert);
+        for Owed { stored, knows_firing } in owed.into_iter().filter(|owed| self.is_ours(owed)) {
+            let latest = AlertReport::stored(&stored, &silences);
             // A receiver that has heard of the firing hears of its end, silence or not.
             if latest.silenced && !knows_firing {
                 continue;
             }
             if !knows_firing && !latest.is_firing() {
-                news.push((stored.id, report(&Alert { resolved_at: None, ..stored.alert.clone() })));
+                let firing = Alert { resolved_at: None, ..stored.alert.clone() };
+                news.push((stored.id, AlertReport::new(&stored.on, &firing, &silences)));
             }
             news.push((stored.id, latest));
         }

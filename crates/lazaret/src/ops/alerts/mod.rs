@@ -5,12 +5,14 @@ pub mod receiver;
 
 use lazaret_core::watch::{Alert, Finding, Key, Kind, Silence};
 use lazaret_core::{Error, Millis, Result, now};
-use lazaret_vault::Watched;
+use lazaret_vault::{StoredAlert, Watched};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::context::Context;
 use crate::time::rfc3339;
+
+const UNKNOWN: &str = "nothing watches its broker any more, so it is not known to be over";
 
 #[derive(Debug, Clone, Serialize)]
 pub struct AlertReport {
@@ -61,6 +63,14 @@ impl AlertReport {
         }
     }
 
+    pub fn stored(stored: &StoredAlert, silences: &[Silence]) -> Self {
+        let report = Self::new(&stored.on, &stored.alert, silences);
+        match stored.is_unwatched {
+            true => Self { state: "unwatched", summary: format!("{}; {UNKNOWN}", report.summary), ..report },
+            false => report,
+        }
+    }
+
     pub fn is_firing(&self) -> bool {
         self.resolved_at.is_none()
     }
@@ -77,9 +87,12 @@ impl AlertReport {
     /// One line, without the time.
     pub fn in_words(&self) -> String {
         let silenced = if self.silenced { " (silenced)" } else { "" };
-        match self.is_firing() {
-            true => format!("firing{silenced}: {}: {} \u{2192} {}", self.title(), self.summary, self.next),
-            false => format!("resolved{silenced}: {}", self.title()),
+        match self.state {
+            "firing" => {
+                format!("firing{silenced}: {}: {} \u{2192} {}", self.title(), self.summary, self.next)
+            }
+            "unwatched" => format!("unwatched{silenced}: {}: {UNKNOWN}", self.title()),
+            _ => format!("resolved{silenced}: {}", self.title()),
         }
     }
 }
@@ -121,7 +134,7 @@ pub async fn overview(context: &Context, resolved_since: Option<Millis>) -> Resu
         context.with_vault(move |vault| Ok((vault.alerts(resolved_since)?, vault.silences(now())?))).await?;
     let silences: Vec<_> = all.iter().map(|(_, silence)| silence.clone()).collect();
     Ok(Overview {
-        alerts: alerts.iter().map(|stored| AlertReport::new(&stored.on, &stored.alert, &silences)).collect(),
+        alerts: alerts.iter().map(|stored| AlertReport::stored(stored, &silences)).collect(),
         silences: all.into_iter().map(SilenceReport::new).collect(),
     })
 }

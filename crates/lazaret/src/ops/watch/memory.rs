@@ -40,7 +40,7 @@ fn resume(vault: &Vault, on: &Watched) -> lazaret_vault::Result<Watcher> {
     Ok(Watcher::resume(firing.map(|stored| stored.alert).collect(), vault.habits(&on.key)?, now()))
 }
 
-fn claim_watch(vault: &Vault, key: &str) -> lazaret_vault::Result<Option<Claim>> {
+pub(super) fn claim_watch(vault: &Vault, key: &str) -> lazaret_vault::Result<Option<Claim>> {
     vault.claim(&format!("watch {key}"))
 }
 

@@ -2,6 +2,7 @@
 
 mod memory;
 mod target;
+mod unwatched;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use lazaret_vault::Watched;
 use memory::Memory;
 pub use target::Target;
 use tokio::sync::{mpsc, watch};
+pub use unwatched::end_unwatched_alerts;
 
 use super::alerts::AlertReport;
 use crate::context::{Context, Stop};
