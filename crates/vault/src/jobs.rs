@@ -113,6 +113,23 @@ impl Vault {
         .map(drop)
     }
 
+    /// `job` now does `task`, a capture that a config file lists.
+    pub fn note_listed_job(&self, task: &str, job: JobId) -> Result<()> {
+        let statement =
+            "INSERT INTO listed_captures VALUES (?1, ?2) ON CONFLICT (task) DO UPDATE SET job = ?2";
+        self.execute(statement, (task, job)).map(drop)
+    }
+
+    pub fn forget_listed_job(&self, task: &str) -> Result<()> {
+        self.execute("DELETE FROM listed_captures WHERE task = ?", [task]).map(drop)
+    }
+
+    /// Whether somebody has paused or cancelled the job of `task`, even if that died before it could obey.
+    pub fn is_listed_job_halted(&self, task: &str) -> Result<bool> {
+        let query = "SELECT count(*) FROM listed_captures JOIN jobs ON id = job WHERE task = ? AND (request IS NOT NULL OR state IN (?, ?))";
+        Ok(self.value(query, (task, word(JobState::Paused), word(JobState::Cancelled)))? > 0)
+    }
+
     /// Leaves a job as interrupted that ended only because its server is stopping.
     pub fn hand_over(&self, job: JobId) -> Result<()> {
         let is_endless = self.job_plan(job)?["follow"] == true;

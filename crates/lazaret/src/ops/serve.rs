@@ -19,6 +19,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(3600);
 /// Longer than the longest attempt to read a broker and the longest rest together.
 const STUCK_AFTER: i64 = 3 * MINUTE;
+const HALTED: &str = "its job was paused or cancelled; reload or restart this server";
 
 /// One queue that is captured continuously.
 pub struct Drain {
@@ -59,6 +60,11 @@ impl Observer for Notes {
     }
 }
 
+/// The name of a listed capture in the vault.
+fn task_of(target: &Target, drain: &Drain) -> String {
+    format!("capture {} {}", target.on.key, drain.queue)
+}
+
 async fn capture_once(
     context: &Context,
     target: &Target,
@@ -73,6 +79,8 @@ async fn capture_once(
         let plan = spec.plan(&*broker).await?;
         let warnings = plan.warnings.clone();
         let capture = Capture::start(context, &broker, spec, plan, None, notes).await?;
+        let (task, job) = (task_of(target, drain), capture.job());
+        context.with_vault(move |vault| vault.note_listed_job(&task, job)).await?;
         drain.failure.send_replace(None);
         notes.note(&format!("Capturing {} on {}.", drain.queue, drain.broker));
         warnings.iter().for_each(|warning| notes.note(&format!("Warning: {}: {warning}.", drain.queue)));
@@ -83,39 +91,65 @@ async fn capture_once(
     outcome
 }
 
-/// False while another server has the queue, which is no failure.
-async fn claim_turn(context: &Context, task: &str, claim: &mut Option<Claim>) -> Result<bool> {
+enum Turn {
+    Ours,
+    /// Another server has the queue, which is no failure.
+    Elsewhere,
+    /// By a person. The claim is kept, or a server that starts would undo that.
+    Halted,
+}
+
+/// A server that has just started or reloaded lifts a pause. One that takes the queue over later does not.
+async fn claim_turn(
+    context: &Context,
+    task: &str,
+    claim: &mut Option<Claim>,
+    is_first: bool,
+) -> Result<Turn> {
     if !claim.as_ref().is_some_and(Claim::is_held) {
         let task = task.to_owned();
         *claim = None;
         *claim = context.with_vault(move |vault| vault.claim(&task)).await?;
     }
-    Ok(claim.is_some())
+    if claim.is_none() {
+        return Ok(Turn::Elsewhere);
+    }
+    let task = task.to_owned();
+    let turn = context.with_vault(move |vault| {
+        if is_first {
+            vault.forget_listed_job(&task)?;
+        }
+        Ok(if vault.is_listed_job_halted(&task)? { Turn::Halted } else { Turn::Ours })
+    });
+    turn.await
 }
 
-/// The queue may not exist yet, and its broker may be down. Only a person's pause or cancel ends it.
+/// The queue may not exist yet, and its broker may be down. Only a person's pause or cancel halts it.
 async fn keep_capturing(context: Context, target: Target, drain: Arc<Drain>, stop: Stop, notes: Notes) {
-    let (task, mut claim, mut backoff) =
-        (format!("capture {} {}", target.on.key, drain.queue), None, RETRY_EVERY);
+    let (task, mut claim, mut backoff, mut is_first) = (task_of(&target, &drain), None, RETRY_EVERY, true);
     while !stop.is_requested() {
-        let turn = claim_turn(&context, &task, &mut claim).await;
-        drain.is_elsewhere.store(matches!(turn, Ok(false)), Ordering::Relaxed);
+        let turn = claim_turn(&context, &task, &mut claim, std::mem::take(&mut is_first)).await;
+        drain.is_elsewhere.store(matches!(turn, Ok(Turn::Elsewhere)), Ordering::Relaxed);
         let began = Instant::now();
         let outcome = match turn {
-            Ok(true) => capture_once(&context, &target, &drain, &stop, &notes).await,
-            Ok(false) => {
+            Ok(Turn::Ours) => capture_once(&context, &target, &drain, &stop, &notes).await,
+            Ok(Turn::Elsewhere) => {
+                stop.pause(RETRY_EVERY).await;
+                continue;
+            }
+            Ok(Turn::Halted) => {
+                if drain.failure.send_replace(Some(HALTED.into())).as_deref() != Some(HALTED) {
+                    notes.note(&format!(
+                        "Warning: {} on {} is not being captured: {HALTED}.",
+                        drain.queue, drain.broker
+                    ));
+                }
                 stop.pause(RETRY_EVERY).await;
                 continue;
             }
             Err(error) => Err(error),
         };
-        let Err(error) = outcome else {
-            drain
-                .failure
-                .send_replace(Some("its job was paused or cancelled; reload or restart the server".into()));
-            // The claim is kept, or another server would undo the pause.
-            return stop.requested().await;
-        };
+        let Err(error) = outcome else { continue };
         let earlier = drain.failure.send_replace(Some(error.message.clone()));
         if earlier.as_ref() != Some(&error.message) {
             notes.note(&format!(

@@ -67,7 +67,8 @@ fn while_the_vault_is_down_messages_stay_on_the_broker_and_it_is_alive_but_not_r
     let (vhost, mut postgres) = (shop(5), Postgres::start("").unwrap());
     let url = format!("{}?sslrootcert={}", postgres.database(), postgres.folder().join("ca.pem").display());
     let cli = Cli::new().with("LAZARET_TOKEN", TOKEN).with("LAZARET_VAULT", &url);
-    let server = Server::with_config(cli, &(config_for(&vhost) + "capture = ['dlq']"));
+    let config = config_for(&vhost) + "capture = ['dlq']";
+    let server = Server::with_config(cli, &config);
     wait_until("the first are captured", || server.cli.count("waiting") == 5 && vhost.depth("dlq") == 0);
     let plain = "SELECT count(*) FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE application_name = 'lazaret' AND NOT ssl";
     let unchecked = url.split('?').next().unwrap();
@@ -91,6 +92,21 @@ fn while_the_vault_is_down_messages_stay_on_the_broker_and_it_is_alive_but_not_r
     wait_until("the rest are captured", || server.cli.count("waiting") == 12);
     wait_until("it is ready", || server.send("GET", "/readyz", &[], "").status == 200);
     assert!(!server.log().contains("s3cret"));
+
+    // A pause outlasts a restart of the vault after which another replica has the queue.
+    let other =
+        Server::with_config(Cli::new().with("LAZARET_TOKEN", TOKEN).with("LAZARET_VAULT", &url), &config);
+    wait_until("the other is at work", || other.log().contains("Watching"));
+    server.cli.ok(&format!("jobs pause {}", server.cli.ok("jobs")["jobs"][0]["id"]));
+    wait_until("it is paused", || server.log().contains("was paused"));
+    vhost.publish([message("", "dlq", "late", json!({}))]);
+    server.signal(Signal::STOP);
+    postgres.crash();
+    postgres.boot().unwrap();
+    wait_until("the other keeps the pause", || other.log().contains("was paused"));
+    assert_eq!(vhost.inspect("dlq"), (1, 0));
+    other.signal(Signal::HUP);
+    vhost.await_depth("dlq", 0);
 }
 
 #[test]

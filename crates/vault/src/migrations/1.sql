@@ -131,3 +131,5 @@ CREATE TABLE silences (
 
 -- Jobs that a server runs, which any other on the same vault takes over.
 CREATE TABLE served_jobs (job INTEGER PRIMARY KEY, broker TEXT NOT NULL);
+-- The latest job of each capture that a config file lists.
+CREATE TABLE listed_captures (task TEXT PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;

@@ -171,6 +171,10 @@ impl Capture {
         })
     }
 
+    pub fn job(&self) -> JobId {
+        self.lease.job
+    }
+
     pub async fn run(mut self, stop: &Stop, observer: &dyn Observer) -> Report {
         observer.began(self.lease.job);
         let (mut breaks, mut broke_at) = (0, u64::MAX);
