@@ -65,6 +65,11 @@ pub trait Broker: Send + Sync {
     /// Works out how `queue` can be read without loss, or refuses. Changes nothing.
     async fn plan_read(&self, queue: &str, purpose: Purpose<'_>) -> Result<ReadPlan>;
 
+    /// For a queue that counts consumers. False if they have left, which may take a moment to tell.
+    async fn keeps_consumers(&self, _queue: &str) -> Result<bool> {
+        Ok(true)
+    }
+
     /// `None` if the queue is not protected. Refuses unless it is empty.
     async fn plan_unprotect(&self, queue: &str) -> Result<Option<Change>>;
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use lazaret_core::{Error, Message, Result};
 use lazaret_topology::{Budget, Role, Topology};
 
-use crate::rabbitmq;
+use crate::{Broker, rabbitmq};
 
 /// The most messages that a reader of any broker holds unacknowledged.
 pub const WIDEST_WINDOW: u64 = 8000;
@@ -49,7 +49,7 @@ pub struct ReadPlan {
     pub net: Option<String>,
     /// A failed read can lose the one message that it holds.
     pub at_risk: bool,
-    /// It has consumers, and only its name marks it as a dead-letter queue, as in `payment.failed`.
+    /// It counts consumers, and only its name marks it as a dead-letter queue, as in `payment.failed`.
     pub may_be_work: bool,
     pub warnings: Vec<String>,
     pub topology: Option<Arc<Topology>>,
@@ -57,8 +57,8 @@ pub struct ReadPlan {
 
 impl ReadPlan {
     /// For a read that a person starts. One that is under way may itself be the consumer.
-    pub fn spare_work(&self, force: bool) -> Result<()> {
-        match self.may_be_work && !force {
+    pub async fn spare_work(&self, broker: &dyn Broker, force: bool) -> Result<()> {
+        match self.may_be_work && !force && broker.keeps_consumers(&self.queue).await? {
             false => Ok(()),
             true => Err(Error::refused(format!(
                 "{} has consumers, and only its name marks it as a dead-letter queue, so it may hold live work. \

@@ -137,6 +137,10 @@ impl Broker for Rabbit {
         self.plan_safe_read(queue, purpose).await
     }
 
+    async fn keeps_consumers(&self, queue: &str) -> Result<bool> {
+        self.has_lasting_consumers(queue).await
+    }
+
     async fn plan_unprotect(&self, queue: &str) -> Result<Option<Change>> {
         self.plan_removal(queue).await
     }

@@ -60,7 +60,7 @@ fn check_role(queue: &Queue, purpose: Purpose<'_>) -> Result<()> {
 
 impl Rabbit {
     /// False if it has only been counting one that has left, such as a peek's.
-    async fn keeps_consumers(&self, name: &str) -> Result<bool> {
+    pub(super) async fn has_lasting_consumers(&self, name: &str) -> Result<bool> {
         let deadline = Instant::now() + FORGETS_CONSUMER_WITHIN;
         while Instant::now() < deadline {
             if let Some((_, 0)) = self.link.inspect(name).await?.counts() {
@@ -108,7 +108,7 @@ impl Rabbit {
             change: None,
             net,
             at_risk: false,
-            may_be_work: is_only_named_dead && consumers > 0 && self.keeps_consumers(name).await?,
+            may_be_work: is_only_named_dead && consumers > 0,
             warnings: discard_warnings(&queue.settings),
             topology: Some(topology.clone()),
         };

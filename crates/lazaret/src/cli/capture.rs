@@ -74,7 +74,8 @@ pub(super) async fn carry_out(
     }
     let plan = spec.plan(&**broker).await?;
     // A capture that is running is a consumer too, and the start names that.
-    plan.spare_work(spec.force || resume.is_some() || capture::running(context, &spec.source)?.is_some())?;
+    let force = spec.force || resume.is_some() || capture::running(context, &spec.source)?.is_some();
+    plan.spare_work(&**broker, force).await?;
     let count = plan.depth.into_iter().chain(spec.limit).min();
     let size = plan
         .bytes

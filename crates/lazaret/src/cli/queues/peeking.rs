@@ -33,7 +33,7 @@ pub(in crate::cli) struct PeekArgs {
 pub(in crate::cli) async fn peek(session: &Session, args: PeekArgs) -> Result<Status> {
     let (context, broker) = (session.new_or_old_context()?, session.broker().await?);
     let plan = broker.plan_read(&args.queue, Purpose::Peek { force: args.force }).await?;
-    plan.spare_work(args.force)?;
+    plan.spare_work(&*broker, args.force).await?;
     let limit = args.limit.unwrap_or(if args.output.is_some() { MOST_MESSAGES } else { 20 });
     plan.warnings.iter().for_each(warn);
     let if_dry = json!({ "read": 0, "depth": plan.depth, "messages": [] });
