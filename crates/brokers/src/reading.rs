@@ -56,14 +56,15 @@ pub struct ReadPlan {
 }
 
 impl ReadPlan {
-    /// For a read that a person starts. One that is under way may itself be the consumer.
+    /// For what a person starts. A read that is under way may itself be the consumer.
     pub async fn spare_work(&self, broker: &dyn Broker, force: bool) -> Result<()> {
         match self.may_be_work && !force && broker.keeps_consumers(&self.queue).await? {
             false => Ok(()),
             true => Err(Error::refused(format!(
-                "{} has consumers, and only its name marks it as a dead-letter queue, so it may hold live work. \
-                 Pass --force to read it all the same",
-                self.queue
+                "{} has consumers, and only its name marks it as a dead-letter queue, so it may hold live work{}. \
+                 Pass --force to go on all the same",
+                self.queue,
+                if self.change.is_some() { ", which needs its delivery limit" } else { "" }
             ))),
         }
     }

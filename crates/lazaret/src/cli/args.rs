@@ -60,7 +60,7 @@ pub(super) enum Command {
     /// Show a queue's messages, their budgets and classes; removes nothing
     Peek(queues::PeekArgs),
     /// Make a dead-letter queue safe to read
-    Protect(queues::QueueArg),
+    Protect(queues::ProtectArgs),
     /// Take the protection off an empty queue
     Unprotect(queues::QueueArg),
     /// Move dead letters into the vault

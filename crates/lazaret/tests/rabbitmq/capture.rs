@@ -84,6 +84,13 @@ fn a_consumed_queue_that_is_only_named_like_a_dead_letter_queue_needs_force() {
         shop.cli.run(&format!("{command} payment.failed --yes")).exits(3).says("may hold live work");
         shop.cli.ok(&format!("{command} payment.failed --force"));
     }
+    assert_eq!(shop.cli.ok("protect payment.failed")["changed"], false);
+
+    shop.queue("refund.failed", "quorum", json!({ "x-delivery-limit": 5 }));
+    let _refunds = Consumer::start(&shop, "refund.failed", |_| Answer::Ack);
+    wait_until("it has its consumer", || shop.inspect("refund.failed") == (0, 1));
+    shop.cli.run("protect refund.failed --yes").exits(3).says("needs its delivery limit");
+    shop.cli.run("protect refund.failed --force --dry-run").exits(0).says("safety net");
 }
 
 #[test]

@@ -27,6 +27,14 @@ pub(super) struct QueueArg {
     queue: String,
 }
 
+#[derive(Args)]
+pub(super) struct ProtectArgs {
+    queue: String,
+    /// Protect a queue that may hold live work
+    #[arg(long)]
+    force: bool,
+}
+
 fn or_unknown(number: Option<u64>) -> String {
     number.map_or_else(|| "unknown".into(), thousands)
 }
@@ -83,9 +91,10 @@ async fn change(
     Ok(is_approved)
 }
 
-pub(super) async fn protect(session: &Session, QueueArg { queue }: QueueArg) -> Result<Status> {
+pub(super) async fn protect(session: &Session, ProtectArgs { queue, force }: ProtectArgs) -> Result<Status> {
     let broker = session.broker().await?;
     let plan = broker.plan_read(&queue, Purpose::Protect).await?;
+    plan.spare_work(&*broker, force || plan.change.is_none()).await?;
     plan.warnings.iter().for_each(warn);
     if let Some(needed) = &plan.change
         && !change(session, &*broker, "protect", needed, json!({ "queue": queue, "changed": false })).await?

@@ -109,7 +109,10 @@ pub(super) fn page(visit: &Visit<'_>) -> Result<Page, Problem> {
     let actions = html! {
         (visit.button("peek", merged(own.clone(), json!({ "force": !is_dead || is_consumed })), "Peek"))
         @if is_dead && is_consumed { (visit.offer("capture", merged(own.clone(), json!({ "force": true })), "Take from its consumers", false)) }
-        @if is_dead && !view.on.vhost.is_empty() { (visit.offer("protect", own.clone(), "Protect", false)) }
+        @if is_dead && !view.on.vhost.is_empty() {
+            @if is_consumed { (visit.offer("protect", merged(own.clone(), json!({ "force": true })), "Protect despite its consumers", false)) }
+            @else { (visit.offer("protect", own.clone(), "Protect", false)) }
+        }
         @if is_dead { (visit.offer("capture", own.clone(), "Capture", true)) }
     };
     let about =
