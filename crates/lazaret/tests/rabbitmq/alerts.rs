@@ -48,7 +48,8 @@ fn a_nack_loop_fires_once_before_any_dead_letter_and_is_diagnosed() {
     drop(by_api);
     first.stop();
 
-    let second = shop.cli.watch("");
+    shop.cli.write("renamed.toml", format!("[brokers.renamed]\nurl = '{}'\n", shop.url()));
+    let second = shop.cli.watch("--config renamed.toml --broker renamed");
     let diagnosis = shop.cli.await_diagnosis("loop", "uncounted-nack-loop");
     assert_has(&diagnosis["onset"]["deploys"], "mark: deployed 1.4.2");
     assert_has(&diagnosis["causes"][0]["next"], "lazaret guard");
@@ -56,6 +57,7 @@ fn a_nack_loop_fires_once_before_any_dead_letter_and_is_diagnosed() {
     drop(consumer);
     let _mended = Consumer::start(&shop, "loop", |_| Answer::Ack);
     let end = second.awaits("resolved", "redelivery-loop", "loop");
+    assert_eq!(end["broker"], "renamed");
     assert_eq!(end["id"], first.lines("redelivery-loop", "loop")[0]["id"]);
     assert_eq!(second.lines("redelivery-loop", "loop")[0], end);
 }

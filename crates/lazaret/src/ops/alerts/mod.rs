@@ -37,12 +37,18 @@ pub struct AlertReport {
     pub at: Millis,
 }
 
+/// `fired_on` is the broker as it was called when the alert fired.
+pub(super) fn alert_id(fired_on: &Watched, alert: &Alert) -> String {
+    let Key { kind, queue, class } = &alert.finding.key;
+    // Not the key, which changes with a named broker's address.
+    let identity =
+        serde_json::json!([fired_on.name, fired_on.vhost, kind.name(), queue, class, alert.fired_at]);
+    format!("{:016x}", xxh3_64(identity.to_string().as_bytes()))
+}
+
 impl AlertReport {
     pub fn new(on: &Watched, alert: &Alert, silences: &[Silence]) -> Self {
         let Finding { key: key @ Key { kind, queue, class }, since, summary, next } = &alert.finding;
-        // Not the key, which changes with a named broker's address.
-        let identity =
-            serde_json::json!([on.name, on.vhost, kind.name(), queue, class, alert.fired_at]).to_string();
         let judged_at = alert.resolved_at.unwrap_or_else(now);
         Self {
             alert: kind.name(),
@@ -54,7 +60,7 @@ impl AlertReport {
             summary: summary.clone(),
             next: next.clone(),
             class: class.clone(),
-            id: format!("{:016x}", xxh3_64(identity.as_bytes())),
+            id: alert_id(on, alert),
             since: rfc3339(*since),
             fired_at: rfc3339(alert.fired_at),
             resolved_at: alert.resolved_at.map(rfc3339),

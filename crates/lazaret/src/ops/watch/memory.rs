@@ -1,6 +1,6 @@
 //! A watcher's dealings with the vault. Of several that watch one broker, one writes and the others only look.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lazaret_core::watch::{
@@ -10,13 +10,16 @@ use lazaret_core::{Masker, Millis, Result, Source, now};
 use lazaret_vault::{Claim, Observations, Vault, Watched};
 
 use crate::context::Context;
-use crate::ops::alerts::AlertReport;
+use crate::ops::alerts::{AlertReport, alert_id};
 
 const RECALL_EVERY: Millis = 3 * SECOND;
 const HABITS_EVERY: Millis = 10 * MINUTE;
 /// How long a class counts as new, unless its letters are dealt with sooner.
 const NEW_FOR: Millis = HOUR;
 const MOST_NEW_CLASSES: usize = 20;
+
+/// By an alert's key and the time when it fired.
+type Ids = BTreeMap<(Key, Millis), String>;
 
 pub(super) struct Memory {
     context: Context,
@@ -25,6 +28,8 @@ pub(super) struct Memory {
     /// Earlier keys of this broker, whose alerts another watcher still has.
     strays: Vec<String>,
     pub(super) watcher: Watcher,
+    /// Of the alerts that the watcher was resumed with. The broker may have been renamed since they fired.
+    ids: Ids,
     recalled: Recalled,
     silences: Vec<Silence>,
     /// Changes that the vault has not taken yet.
@@ -35,9 +40,14 @@ pub(super) struct Memory {
     has_fresh_figures: bool,
 }
 
-fn resume(vault: &Vault, on: &Watched) -> lazaret_vault::Result<Watcher> {
-    let firing = vault.alerts(None)?.into_iter().filter(|stored| stored.on.key == on.key);
-    Ok(Watcher::resume(firing.map(|stored| stored.alert).collect(), vault.habits(&on.key)?, now()))
+fn resume(vault: &Vault, on: &Watched) -> lazaret_vault::Result<(Watcher, Ids)> {
+    let (mut firing, mut ids) = (Vec::new(), Ids::new());
+    for stored in vault.alerts(None)?.into_iter().filter(|stored| stored.on.key == on.key) {
+        let alert = stored.alert;
+        ids.insert((alert.finding.key.clone(), alert.fired_at), alert_id(&stored.on, &alert));
+        firing.push(alert);
+    }
+    Ok((Watcher::resume(firing, vault.habits(&on.key)?, now()), ids))
 }
 
 pub(super) fn claim_watch(vault: &Vault, key: &str) -> lazaret_vault::Result<Option<Claim>> {
@@ -88,13 +98,14 @@ fn recall(vault: &Vault, on: &Watched, source: &Source, masker: &Masker) -> laza
 impl Memory {
     pub(super) async fn open(context: Context, on: Watched) -> Result<Self> {
         let own = on.clone();
-        let watcher = context.with_vault(move |vault| resume(vault, &own)).await?;
+        let (watcher, ids) = context.with_vault(move |vault| resume(vault, &own)).await?;
         let mut memory = Self {
             context,
             on,
             claim: None,
             strays: Vec::new(),
             watcher,
+            ids,
             recalled: Recalled::default(),
             silences: Vec::new(),
             unsaved: Vec::new(),
@@ -116,14 +127,14 @@ impl Memory {
             let claim = if has_claim { None } else { claim_watch(vault, &on.key)? };
             let mut strays = if claim.is_some() { earlier_keys(vault, &on)? } else { strays };
             let has_adopted = adopt_unwatched(vault, &on, &mut strays)?;
-            let watcher = (claim.is_some() || has_adopted).then(|| resume(vault, &on)).transpose()?;
+            let resumed = (claim.is_some() || has_adopted).then(|| resume(vault, &on)).transpose()?;
             let recalled = source.map(|source| recall(vault, &on, &source, &config.masker)).transpose()?;
-            Ok((claim, watcher, strays, recalled, vault.silences(now())?))
+            Ok((claim, resumed, strays, recalled, vault.silences(now())?))
         });
-        let (claim, watcher, strays, recalled, silences) = found.await?;
+        let (claim, resumed, strays, recalled, silences) = found.await?;
         (self.claim, self.strays) = (claim.or(self.claim.take()), strays);
-        if let Some(watcher) = watcher {
-            self.watcher = watcher;
+        if let Some(resumed) = resumed {
+            (self.watcher, self.ids) = resumed;
             // The resumed watcher does not know these, and finds again what still holds.
             self.unsaved.clear();
         }
@@ -180,7 +191,11 @@ impl Memory {
     }
 
     pub(super) fn report(&self, alert: &Alert) -> AlertReport {
-        AlertReport::new(&self.on, alert, &self.silences)
+        let mut report = AlertReport::new(&self.on, alert, &self.silences);
+        if let Some(id) = self.ids.get(&(alert.finding.key.clone(), alert.fired_at)) {
+            report.id.clone_from(id);
+        }
+        report
     }
 
     pub(super) fn firing(&self) -> Vec<AlertReport> {
