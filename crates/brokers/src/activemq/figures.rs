@@ -96,7 +96,7 @@ impl ActiveMq {
             return Ok(Some(size));
         }
         // A browse would create it.
-        if self.measure_room(queue).await?.is_none() {
+        if self.report_queues().await?.iter().all(|listed| listed.name != queue) {
             return Ok(Some(0));
         }
         let seen = self.browse_head(queue).await?;

@@ -265,5 +265,7 @@ fn a_confirmed_form_does_once_what_its_plan_said() {
     assert_eq!(server.cli.list("--where '.body.n == 1'").len(), 2);
 
     let job = server.await_job(server.post("/replays", json!({ "all": true, "yes": true })));
-    server.page(&cookie, &format!("/jobs/{}", job["id"])).says("unknown");
+    server
+        .page(&cookie, &format!("/jobs/{}", job["id"]))
+        .says("<strong>unknown</strong><span>died again</span>");
 }

@@ -7,12 +7,11 @@ use lazaret_lab::relay::{self, Direction};
 use lazaret_lab::{Cluster, Series, Vhost, wait_until};
 use serde_json::{Value, json};
 
-use crate::crashes::tally;
+use crate::crashes::{ACK, tally};
 use crate::support::{Cli, Running};
 use crate::{Shop, message_id, message_ids, order, version};
 
 const LETTERS: u64 = 200;
-const ACK: &[u8] = &[0, 60, 0, 80];
 const PUBLISH: &[u8] = &[0, 60, 0, 40];
 /// The node that commands connect to first, the one that leads the queues, and the one that stays up.
 const DOOR: usize = 0;

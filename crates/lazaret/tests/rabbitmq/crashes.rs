@@ -11,12 +11,15 @@ use serde_json::{Value, json};
 
 use crate::{Shop, message_ids, order, own_node};
 
+/// The class and the method of `basic.ack`.
+pub(crate) const ACK: &[u8] = &[0, 60, 0, 80];
+
 fn identical(_: u64) -> Content {
     message("shop", "order.created", "{}", json!({}))
 }
 
 fn is_ack(direction: Direction, piece: &[u8]) -> bool {
-    direction == Direction::ToServer && piece.windows(4).any(|window| window == [0, 60, 0, 80])
+    direction == Direction::ToServer && piece.windows(4).any(|window| window == ACK)
 }
 
 pub(crate) fn tally(ids: impl IntoIterator<Item = String>) -> BTreeMap<String, u64> {

@@ -68,7 +68,7 @@ impl Call<'_> {
         let options =
             Options::of(self.route).ok_or_else(|| Problem::unavailable("this route has no command"))?;
         options.check(&self.fields)?;
-        let Some(key) = self.idempotency_key.filter(|_| self.route.must_not_repeat()) else {
+        let Some(key) = self.idempotency_key.filter(|_| self.route.must_not_repeat) else {
             return self.carry_out(console, options);
         };
         let mut sorted = json!(self.fields);

@@ -54,7 +54,7 @@ fn operation(route: &Route, options: &Options) -> Value {
     let parameter = |field: &&Field, place: &str| json!({ "name": field.name, "in": place, "required": field.is_required || place == "path", "schema": schema(field) });
     let mut parameters: Vec<_> = in_path.iter().map(|field| parameter(field, "path")).collect();
     parameters.extend(others.iter().filter(|_| route.is_get).map(|field| parameter(field, "query")));
-    parameters.extend(route.must_not_repeat().then(|| {
+    parameters.extend(route.must_not_repeat.then(|| {
         json!({ "name": "Idempotency-Key", "in": "header", "schema": { "type": "string" }, "description": "Within a day, the same key does the work only once" })
     }));
     let mut operation = json!({

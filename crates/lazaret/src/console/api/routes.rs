@@ -29,6 +29,8 @@ pub(in crate::console) struct Route {
     pub(in crate::console) paging: Option<Paging>,
     pub(in crate::console) uses_broker: bool,
     pub(in crate::console) starts_job: bool,
+    /// A second request would do it all again, so it takes an idempotency key.
+    pub(in crate::console) must_not_repeat: bool,
     /// It takes `unmask`, which goes into the history.
     pub(in crate::console) unmasks: bool,
 }
@@ -46,6 +48,7 @@ const fn get(name: &'static str, path: &'static str, command: &'static str) -> R
         paging: None,
         uses_broker: false,
         starts_job: false,
+        must_not_repeat: false,
         unmasks: false,
     }
 }
@@ -55,9 +58,8 @@ const fn post(name: &'static str, path: &'static str, command: &'static str, rol
 }
 
 impl Route {
-    /// A second request would do it all again, so the route takes an idempotency key.
-    pub(in crate::console) fn must_not_repeat(&self) -> bool {
-        self.starts_job || self.name == "edit"
+    const fn once(self) -> Self {
+        Self { must_not_repeat: true, ..self }
     }
 
     const fn on_broker(self) -> Self {
@@ -65,7 +67,7 @@ impl Route {
     }
 
     const fn job(self) -> Self {
-        Self { starts_job: true, ..self.on_broker() }
+        Self { starts_job: true, ..self.on_broker().once() }
     }
 
     const fn paged(self, paging: Paging) -> Self {
@@ -112,7 +114,7 @@ pub(in crate::console) static ROUTES: &[Route] = &[
     post("replay", "/replays", "replay", Operator).job().uploading(&["plan"]).without(&["to_management"]),
     post("save-plan", "/replays/plan", "replay", Operator).on_broker().downloading("save_plan", "plan.json").without(&["to_management"]),
     post("restore", "/restores", "restore", Operator).job(),
-    post("edit", "/edits", "edit", Operator).without(&["editor"]).unmasking(),
+    post("edit", "/edits", "edit", Operator).once().without(&["editor"]).unmasking(),
     post("settle", "/settle", "settle", Operator),
     post("archive", "/archive", "archive", Operator),
     post("prune", "/prune", "prune", Admin),

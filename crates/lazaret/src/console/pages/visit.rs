@@ -136,7 +136,7 @@ impl Visit<'_> {
         let back = (!self.path.starts_with("/do/")).then(|| link("", self.path, &self.fields));
         // So that a second click or a reload does nothing twice.
         let key = Route::named(operation)
-            .filter(|route| route.must_not_repeat())
+            .filter(|route| route.must_not_repeat)
             .map(|_| format!("{:032x}", fastrand::u128(..)));
         let own = json!({ "_csrf": self.identity.csrf, "_key": key, "_then": back });
         html! {
