@@ -5,12 +5,14 @@ pub mod receiver;
 
 use lazaret_core::watch::{Alert, Finding, Key, Kind, Silence};
 use lazaret_core::{Error, Millis, Result, now};
-use lazaret_vault::Watched;
+use lazaret_vault::{StoredAlert, Watched};
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::context::Context;
 use crate::time::rfc3339;
+
+const UNKNOWN: &str = "nothing watches its broker any more, so it is not known to be over";
 
 #[derive(Debug, Clone, Serialize)]
 pub struct AlertReport {
@@ -35,12 +37,18 @@ pub struct AlertReport {
     pub at: Millis,
 }
 
+/// `fired_on` is the broker as it was called when the alert fired.
+pub(super) fn alert_id(fired_on: &Watched, alert: &Alert) -> String {
+    let Key { kind, queue, class } = &alert.finding.key;
+    // Not the key, which changes with a named broker's address.
+    let identity =
+        serde_json::json!([fired_on.name, fired_on.vhost, kind.name(), queue, class, alert.fired_at]);
+    format!("{:016x}", xxh3_64(identity.to_string().as_bytes()))
+}
+
 impl AlertReport {
     pub fn new(on: &Watched, alert: &Alert, silences: &[Silence]) -> Self {
         let Finding { key: key @ Key { kind, queue, class }, since, summary, next } = &alert.finding;
-        // Not the key, which changes with a named broker's address.
-        let identity =
-            serde_json::json!([on.name, on.vhost, kind.name(), queue, class, alert.fired_at]).to_string();
         let judged_at = alert.resolved_at.unwrap_or_else(now);
         Self {
             alert: kind.name(),
@@ -52,12 +60,20 @@ impl AlertReport {
             summary: summary.clone(),
             next: next.clone(),
             class: class.clone(),
-            id: format!("{:016x}", xxh3_64(identity.as_bytes())),
+            id: alert_id(on, alert),
             since: rfc3339(*since),
             fired_at: rfc3339(alert.fired_at),
             resolved_at: alert.resolved_at.map(rfc3339),
             silenced: silences.iter().any(|silence| silence.covers(&on.key, key, judged_at)),
             at: alert.resolved_at.unwrap_or(alert.fired_at),
+        }
+    }
+
+    pub fn stored(stored: &StoredAlert, silences: &[Silence]) -> Self {
+        let report = Self::new(&stored.on, &stored.alert, silences);
+        match stored.is_unwatched {
+            true => Self { state: "unwatched", summary: format!("{}; {UNKNOWN}", report.summary), ..report },
+            false => report,
         }
     }
 
@@ -77,9 +93,12 @@ impl AlertReport {
     /// One line, without the time.
     pub fn in_words(&self) -> String {
         let silenced = if self.silenced { " (silenced)" } else { "" };
-        match self.is_firing() {
-            true => format!("firing{silenced}: {}: {} \u{2192} {}", self.title(), self.summary, self.next),
-            false => format!("resolved{silenced}: {}", self.title()),
+        match self.state {
+            "firing" => {
+                format!("firing{silenced}: {}: {} \u{2192} {}", self.title(), self.summary, self.next)
+            }
+            "unwatched" => format!("unwatched{silenced}: {}: {UNKNOWN}", self.title()),
+            _ => format!("resolved{silenced}: {}", self.title()),
         }
     }
 }
@@ -121,7 +140,7 @@ pub async fn overview(context: &Context, resolved_since: Option<Millis>) -> Resu
         context.with_vault(move |vault| Ok((vault.alerts(resolved_since)?, vault.silences(now())?))).await?;
     let silences: Vec<_> = all.iter().map(|(_, silence)| silence.clone()).collect();
     Ok(Overview {
-        alerts: alerts.iter().map(|stored| AlertReport::new(&stored.on, &stored.alert, &silences)).collect(),
+        alerts: alerts.iter().map(|stored| AlertReport::stored(stored, &silences)).collect(),
         silences: all.into_iter().map(SilenceReport::new).collect(),
     })
 }
