@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use lazaret_amqp::frame::PROTOCOL_HEADER;
 use lazaret_amqp::passing::Method;
@@ -160,6 +161,25 @@ fn while_the_management_api_is_away_it_forwards_and_leaves_messages_alone() {
     }
     proxy.await_notice("leaves its messages alone");
     proxy.await_notice("can be read again");
+}
+
+#[test]
+fn a_failure_is_paused_in_a_queue_that_was_never_read() {
+    let shop = Shop::new();
+    shop.queue("work", "classic", json!({}));
+    let port = relay::start(shop.broker.management.trim_start_matches("http://"), |_, _| false);
+    let proxy = Proxy::launch(cli_for(&shop), &shop, &format!("--management 127.0.0.1:{port}"));
+    let mut wire = Wire::open(&proxy.url);
+    wire.consume("work");
+    let began = Instant::now();
+    poison(&shop, "work", 0);
+    let mut tag = wire.delivery().tag;
+    // A redelivery is paused as a first delivery is.
+    for pauses in 1..=2 {
+        wire.nack(tag, false);
+        tag = wire.delivery().tag;
+        assert!(began.elapsed() >= Duration::from_secs(pauses));
+    }
 }
 
 #[test]
