@@ -21,6 +21,9 @@ use super::tally::Tally;
 const ORDERS: u32 = 200;
 const FAULTS: usize = 6;
 const LIMIT: usize = 3;
+const BACKOFF_MS: usize = 20;
+/// The shortest pause of a message that is over its limit, or whose queue the guard does not know.
+const LATE_PAUSE_MS: usize = BACKOFF_MS << LIMIT;
 /// Only a loss takes so many looks at where the messages are.
 const MOST_LOOKS: usize = 300;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -87,8 +90,9 @@ struct Supervised {
 
 impl Supervised {
     fn start(lane: &Lane<'_>, address: &str) -> Self {
-        let words = ["guard", "--listen", address, "--limit", &LIMIT.to_string(), "--backoff", "20ms"]
-            .map(String::from);
+        let (limit, backoff) = (LIMIT.to_string(), format!("{BACKOFF_MS}ms"));
+        let words =
+            ["guard", "--listen", address, "--limit", &limit, "--backoff", &backoff].map(String::from);
         Self { running: lane.cli.spawn(&words), words, was_blind: false, failed_moves: 0 }
     }
 
@@ -108,7 +112,7 @@ impl Supervised {
     }
 }
 
-fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool) {
+fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool, was_blind: bool) {
     let mut failures = BTreeMap::<_, usize>::new();
     for attempt in guarded.attempts.iter().filter(|attempt| attempt.has_failed) {
         *failures.entry(attempt.form.order()).or_default() += 1;
@@ -124,8 +128,8 @@ fn add_up(tally: &mut Tally, guarded: &Guarded, is_quorum: bool) {
         "guarded messages that an at-least-once route repeated",
         guarded.removed.len() - removed.len() - marked,
     );
-    let figure = match (guarded.most_failures, is_quorum) {
-        (usize::MAX, _) => "most failures of one guarded message while the API was away",
+    let figure = match (was_blind, is_quorum) {
+        (true, _) => "most failures of one guarded message while the API was away",
         (_, true) => "most failures of one guarded message on a quorum queue",
         (_, false) => "most failures of one guarded message on a classic queue",
     };
@@ -159,6 +163,7 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
 
     let (worker, url) = (Arc::<Worker>::default(), lane.cli.broker.replace(&lane.wire.address, &address));
     let (mut guard, mut client) = (Supervised::start(lane, &address), None);
+    let began = Instant::now();
     for turn in 1..=FAULTS {
         let threat = lane.threaten(Operation::Guard, turn == FAULTS && !is_at_least_once);
         let fault = threat.fault();
@@ -199,10 +204,12 @@ pub(super) fn run(lane: &mut Lane<'_>) -> Result<()> {
     // with the guard, or with the ack that was to end the message.
     let breaks = worker.subscriptions.load(Ordering::Relaxed).saturating_sub(1);
     let allowed = LIMIT + 1 + breaks * if is_quorum { 1 } else { LIMIT + 1 } + guard.failed_moves;
-    guarded.most_failures = if guard.was_blind { usize::MAX } else { allowed };
+    // While the API is away, only the pauses hold a message back.
+    let paced = if guard.was_blind { began.elapsed().as_millis() as usize / LATE_PAUSE_MS } else { 0 };
+    guarded.most_failures = allowed + paced;
     [&queues.work, &queues.dead].into_iter().for_each(|queue| run.site().delete(queue));
     lane.expect(&guarded.check(), &[])?;
-    add_up(&mut run.tally(), &guarded, is_quorum);
+    add_up(&mut run.tally(), &guarded, is_quorum, guard.was_blind);
     let on_default_route = if queues.route == Route::AtMostOnce { orders.len() } else { 0 };
     run.tally().add("guarded messages staged with an at-most-once route", on_default_route);
     Ok(())
