@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use lazaret_amqp::Content;
 use lazaret_guard::policy::{DEFAULT_BACKOFF, Digest, Policy, Terms, Timeout};
-use lazaret_topology::Topology;
+use lazaret_topology::{Topology, is_named_dead};
 
 use crate::metrics::{Labels, Series};
 use crate::removal::way_out;
@@ -18,6 +18,8 @@ use crate::vhost::Vhost;
 
 /// The start of a name that the broker chose.
 pub(crate) const GENERATED: &str = "amq.gen";
+/// Short, since the queue's consumer timeout is not known either.
+const LONGEST_BLIND_PAUSE: Duration = Duration::from_secs(1);
 
 /// What holds on a queue, by the settings and the topology of one moment.
 #[derive(Default)]
@@ -25,6 +27,8 @@ pub(crate) struct Rules {
     pub(crate) is_known: bool,
     /// `None` where the guard leaves messages alone.
     pub(crate) terms: Option<Terms>,
+    /// After each failure in a queue that is not known, where nothing is counted or removed.
+    pub(crate) blind_pause: Option<Duration>,
     pub(crate) timeout: Timeout,
     /// What the settings want as the consumer's `x-consumer-timeout`.
     pub(crate) wanted_timeout: Option<Duration>,
@@ -43,21 +47,37 @@ impl Rules {
         let settings = lock(&shared.settings).clone();
         let rule = settings.rule_for(vhost, name);
         let wanted_timeout = rule.and_then(|rule| rule.consumer_timeout);
+        let backoff = rule.and_then(|rule| rule.backoff).or(shared.backoff).or(settings.backoff);
+        let backoff = backoff.unwrap_or(DEFAULT_BACKOFF);
+        let is_exempt = rule.is_some_and(|rule| rule.exempt);
         let Some((topology, queue)) = topology.and_then(|topology| Some((topology, topology.queue(name)?)))
         else {
-            return Self { wanted_timeout, ..Self::default() };
+            // The message may have failed any number of times, so the backoff has had all its doublings.
+            let pause = backoff.saturating_mul(32).min(LONGEST_BLIND_PAUSE);
+            let is_left_alone = is_exempt || pause.is_zero() || is_named_dead(name);
+            return Self {
+                blind_pause: (!is_left_alone).then_some(pause),
+                wanted_timeout,
+                ..Self::default()
+            };
         };
-        let backoff = rule.and_then(|rule| rule.backoff).or(shared.backoff).or(settings.backoff);
         let policy = Policy {
             limit: rule.and_then(|rule| rule.limit),
             fallback_limit: shared.limit.or(settings.limit),
-            backoff: backoff.unwrap_or(DEFAULT_BACKOFF),
+            backoff,
         };
-        let terms = Terms::of(&policy, topology, queue).filter(|_| rule.is_none_or(|rule| !rule.exempt));
+        let terms = Terms::of(&policy, topology, queue).filter(|_| !is_exempt);
         let quarantine =
             settings.quarantine.iter().filter(|rule| terms.is_some() && rule.covers(vhost, name));
         let timeout = Timeout::of(topology, queue, asked);
-        Self { is_known: true, terms, timeout, wanted_timeout, quarantine: quarantine.cloned().collect() }
+        Self {
+            is_known: true,
+            terms,
+            blind_pause: None,
+            timeout,
+            wanted_timeout,
+            quarantine: quarantine.cloned().collect(),
+        }
     }
 }
 

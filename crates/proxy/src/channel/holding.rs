@@ -29,10 +29,12 @@ impl Unsettled {
     }
 
     pub(super) fn judge(&self, back: Return, link: &Link) -> Verdict {
-        let case = self.source.rules(&link.shared).terms.zip(self.ticket);
-        case.map_or(Verdict::Retry(Duration::ZERO), |(terms, ticket)| {
-            terms.judge(&ticket, back.blame, back.how)
-        })
+        let rules = self.source.rules(&link.shared);
+        match rules.terms.zip(self.ticket) {
+            Some((terms, ticket)) => terms.judge(&ticket, back.blame, back.how),
+            None if back.blame == Blame::Excused => Verdict::Retry(Duration::ZERO),
+            None => Verdict::Retry(rules.blind_pause.unwrap_or_default()),
+        }
     }
 }
 
@@ -64,7 +66,8 @@ impl Channel {
 
     fn delay(&mut self, message: Unsettled, back: Return, pause: Duration, link: &Link) {
         let is_suspect = message.ticket.is_some_and(|ticket| ticket.standing != Standing::Clear);
-        if is_suspect || matches!(back.blame, Blame::Shared | Blame::Likely) {
+        let is_known = message.source.rules(&link.shared).is_known;
+        if is_known && (is_suspect || matches!(back.blame, Blame::Shared | Blame::Likely)) {
             message
                 .source
                 .expects_suspects_until

@@ -16,7 +16,7 @@ impl Unsettled {
         if !rules.is_known {
             self.source.vhost.ask_for_survey();
         }
-        self.ticket.is_some() && rules.terms.is_some()
+        (self.ticket.is_some() && rules.terms.is_some()) || rules.blind_pause.is_some()
     }
 
     fn count(&self, answer: Answer, link: &Link) {
