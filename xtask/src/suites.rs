@@ -43,6 +43,7 @@ const ON_OLDER_RABBITMQ: &[&str] = &[
     "guard::both::library::poison",
     "guard::both::library::a_message_over",
     "guard::both::a_handler_that_outlasts",
+    "guard::library::a_shutdown_does_not",
     "guard::settling::it_sets",
     "alerts::a_nack_loop",
     "diagnose::loops",

@@ -98,6 +98,20 @@ fn without_the_management_api_it_parks_each_of_many_at_once() {
 }
 
 #[test]
+fn a_shutdown_does_not_let_the_brokers_limit_overtake_a_blind_guard() {
+    let shop = Shop::new();
+    shop.queue("bare", "quorum", own_limit("quorum", 2));
+    poison(&shop, "bare", 0);
+    let guard = blind_library("bare").limit(2);
+    Worker::in_library(&shop, guard.clone(), |_, _, _| Act::Hang).seen.await_times("poison", 1);
+    shop.await_depth("bare", 1);
+    let worker = Worker::in_library(&shop, guard, fail_poison);
+    shop.await_poison_in("lazaret.parked.bare");
+    // Before 4.3 the broker has counted the shutdown's nack.
+    assert_eq!(worker.seen.times("poison"), if version() < (4, 3) { 2 } else { 3 });
+}
+
+#[test]
 fn it_sets_the_consumer_timeout_and_warns_before_it() {
     let shop = Shop::new();
     work_queue(&shop, "work", "quorum", own_limit("quorum", 1));
