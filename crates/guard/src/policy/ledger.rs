@@ -177,7 +177,11 @@ impl Ledger {
         }
         let (shown, may_be_carried, spent) = match terms.counter {
             Counter::Table => (None, false, 0),
-            Counter::Unknown => (either.filter(|_| !counts.has_died), false, 0),
+            Counter::Unknown => {
+                // A broker that gives `x-acquired-count` counts no nack.
+                let spent = counts.delivery.filter(|_| counts.acquired.is_none());
+                (either.filter(|_| !counts.has_died), false, spent.unwrap_or(0))
+            }
             Counter::Broker(behaviour) => {
                 let shown = if behaviour.nack_counts { counts.delivery } else { either };
                 let may_be_carried =

@@ -160,6 +160,10 @@ impl Terms {
     }
 
     fn broker_ends(&self, ticket: &Ticket, how: How) -> bool {
+        if self.counter == Counter::Unknown {
+            // The queue's own limit may be as low as the guard's, and it counts the returns that are excused here.
+            return ticket.spent >= self.limit.max(1);
+        }
         let (Counter::Broker(behaviour), Some(limit)) = (self.counter, self.brokers_limit) else {
             return false;
         };
