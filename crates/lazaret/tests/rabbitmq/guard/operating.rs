@@ -221,6 +221,20 @@ fn sigterm_drains_and_a_kill_loses_nothing() {
 }
 
 #[test]
+fn sigterm_parks_what_a_silent_client_holds_at_the_brokers_limit() {
+    let shop = Shop::new();
+    shop.queue("bare", "quorum", own_limit("quorum", 0));
+    shop.queue("lazaret.parked.bare", "classic", json!({}));
+    poison(&shop, "bare", 0);
+    let mut proxy = Proxy::start(&shop, "--drain 1ms", "");
+    let mut silent = Wire::open(&proxy.url);
+    silent.consume("bare");
+    silent.delivery();
+    proxy.terminate();
+    assert_eq!((proxy.status(), shop.depth("lazaret.parked.bare")), (Some(0), 1));
+}
+
+#[test]
 fn a_slow_or_malformed_client_affects_no_other() {
     let shop = Shop::new();
     ["slow", "work"].iter().for_each(|queue| work_queue(&shop, queue, "classic", json!({})));
