@@ -37,8 +37,8 @@ const MOST_UNREAD_NOTICES: usize = 1000;
 /// All clients come back at once after a restart.
 const BACKLOG: u32 = 4096;
 const FIRST_SURVEY_PATIENCE: Duration = Duration::from_secs(10);
-/// After a drain's deadline, for the clients' answers to the close.
-const FAREWELLS: Duration = Duration::from_secs(3);
+/// After a drain's deadline, for messages that are being parked. A connection that has none ends sooner.
+const LAST_REMOVALS: Duration = Duration::from_secs(20);
 
 pub struct Options {
     /// A URL, whose login is the guard's own.
@@ -167,7 +167,7 @@ impl Proxy {
     pub async fn drain(self, grace: Duration) {
         self.accepting.abort();
         let grace = grace.min(Duration::from_secs(u32::MAX.into()));
-        let _ = timeout(grace + FAREWELLS, async {
+        let _ = timeout(grace + LAST_REMOVALS, async {
             self.workers.drain(Instant::now() + grace).await;
             let vhosts: Vec<_> = lock(&self.shared.vhosts).values().cloned().collect();
             for vhost in vhosts {

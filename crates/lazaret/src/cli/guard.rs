@@ -122,7 +122,9 @@ pub(super) async fn guard(session: &Session, args: GuardArgs) -> Result<Status> 
             _ = interrupt.recv() => break,
         }
     }
-    tell("Draining: consumers finish what they hold. Ctrl-C ends it at once, and loses nothing.");
+    tell(
+        "Draining: consumers finish what they hold. Ctrl-C ends it at once, and the broker counts that as a crash.",
+    );
     let mut drained = std::pin::pin!(proxy.drain(args.drain));
     loop {
         tokio::select! {

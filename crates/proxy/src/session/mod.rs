@@ -25,6 +25,8 @@ const LARGEST_GREETING: usize = 64 << 10;
 const TICK: Duration = Duration::from_secs(1);
 /// A client's close waits this long for the messages that are being parked.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(20);
+/// After a drain's deadline, for the client's answer to the close.
+const FAREWELLS: Duration = Duration::from_secs(3);
 /// Beyond these the guard stops reading, from the broker and from the client.
 const MOST_UNSETTLED: usize = 1_000_000;
 const MOST_UNREAD_ANSWERS: usize = 10_000;
@@ -166,9 +168,11 @@ impl Session {
         since.is_some_and(|since| self.link.now - since >= CLOSING_PATIENCE)
     }
 
-    /// Whether to stop waiting for the other side to hang up too.
+    /// Whether to stop waiting for either side to hang up.
     pub(crate) fn is_overdue(&self) -> bool {
-        self.ended_at.is_some_and(|since| self.link.now - since >= CLOSING_PATIENCE + 5 * TICK)
+        let is_drain_over = self.drain_by.is_some_and(|deadline| self.link.now >= deadline + FAREWELLS);
+        (is_drain_over && self.link.removals_running == 0)
+            || self.ended_at.is_some_and(|since| self.link.now - since >= CLOSING_PATIENCE + 5 * TICK)
     }
 
     pub(crate) fn feed(&mut self, side: Side, bytes: &[u8]) {
@@ -353,13 +357,21 @@ impl Session {
         }
     }
 
-    /// Stops the consumers, lets the client finish what it holds, and then closes as a broker that shuts down does.
     fn drain(&mut self, deadline: Instant) {
         match self.phase {
-            Phase::Open => {}
+            Phase::Open => self.dismiss(deadline),
+            Phase::Dismissed => {}
             Phase::LoggingIn | Phase::Opening => return self.end(Side::Client),
-            _ => return,
+            Phase::Closing | Phase::Parted => return,
         }
+        // The client may never answer, and what the broker would drop must be parked before the process ends.
+        if self.link.now >= deadline + TICK {
+            self.abandon_all(Loss::Shutdown);
+        }
+    }
+
+    /// Stops the consumers, lets the client finish what it holds, and then closes as a broker that shuts down does.
+    fn dismiss(&mut self, deadline: Instant) {
         let (ids, is_late) =
             (Vec::from_iter(self.channels.keys().copied()), self.link.now + 2 * TICK >= deadline);
         let mut stop = |acknowledging| {
