@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lazaret_amqp::Request;
-use lazaret_amqp::passing::Method;
+use lazaret_amqp::passing::{Interjection, Method};
 use lazaret_lab::{message, wait_until};
 use serde_json::json;
 
@@ -173,7 +173,7 @@ fn the_guard_settles_inside_neither_a_transaction_nor_a_publish() {
         requests
             .into_iter()
             .flatten()
-            .for_each(|request| lazaret_amqp::passing::Interjection::Request(request).write(&mut bytes, 1));
+            .for_each(|request| Interjection::Request(request).write(&mut bytes, 1));
         let before = proxy.metric("dead_lettered_total", "");
         if is_transacted {
             wire.write(&bytes);
@@ -226,6 +226,45 @@ fn a_crash_at_the_brokers_limit_does_not_drop_the_message() {
         wait_until("the broker has noticed", || shop.inspect("bare").1 == 0);
     }
     shop.await_poison_in("lazaret.parked.bare");
+}
+
+#[test]
+fn a_cancel_and_a_close_in_one_write_do_not_drop_a_paused_message() {
+    let shop = Shop::new();
+    let cases = [("plain", false), ("transacted", true)];
+    for (queue, _) in cases {
+        shop.queue(queue, "quorum", own_limit("quorum", 1));
+        shop.queue(&format!("lazaret.parked.{queue}"), "classic", json!({}));
+        poison(&shop, queue, 0);
+    }
+    let proxy = Proxy::start(&shop, "--backoff 10m", "");
+    for (queue, is_transacted) in cases {
+        let mut crashed = Wire::open(&proxy.url);
+        crashed.consume(queue);
+        crashed.delivery();
+        drop(crashed);
+        wait_until("the broker has it back", || shop.inspect(queue) == (1, 0));
+
+        let mut wire = Wire::open(&proxy.url);
+        if is_transacted {
+            wire.call(Request::SelectTransactions);
+        }
+        wire.consume(queue);
+        // It comes behind the poison, which is then in its pause.
+        shop.publish([named(queue, "ok0")]);
+        let got = wire.delivery();
+        assert_eq!(got.body, "ok0");
+        wire.ack(got.tag, false);
+        let mut bytes = Vec::new();
+        for request in [Request::Cancel { tag: "c" }, Request::CloseChannel] {
+            Interjection::Request(request).write(&mut bytes, 1);
+        }
+        wire.write(&bytes);
+        while Method::parse(&wire.next().payload) != Ok(Method::CloseChannelOk) {}
+        // Only a nack on 4.3 gives it back for free, and that cannot be sent amid the client's transaction.
+        let is_parked = is_transacted || version() < (4, 3);
+        shop.await_poison_in(&if is_parked { format!("lazaret.parked.{queue}") } else { queue.to_owned() });
+    }
 }
 
 #[test]
