@@ -92,9 +92,15 @@ impl Channel {
                 Stage::Unseen(_) | Stage::Delayed { back: Return { blame: Blame::Excused, .. }, .. }
             )
         };
+        // A close may be next, and it counts where a nack does not. So the nacks go at once, and where they must
+        // wait for the client's transaction, the close is what is judged.
+        let must_wait =
+            self.transaction.as_ref().is_some_and(|open| open.is_dirty || open.unanswered.contains(&false));
+        let back = if must_wait { Return { how: How::Close, ..EXCUSED } } else { EXCUSED };
         for (message, _) in self.take_aside(Some(&source), is_free) {
-            self.give_back(message, EXCUSED, link);
+            self.give_back(message, back, link);
         }
+        self.pay(link);
     }
 
     /// The broker cancels a consumer when its queue is gone, and from 4.3 when it holds a message too long.
