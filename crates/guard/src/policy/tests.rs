@@ -139,6 +139,20 @@ fn only_a_failure_alone_condemns() {
 }
 
 #[test]
+fn the_likeliest_culprit_is_condemned_in_the_end_if_it_never_fails_alone() {
+    for kind in ["quorum", "classic"] {
+        let (terms, ledger) = (limited("4.3", kind, 2), Ledger::default());
+        let mut ticket = Ticket::first(1);
+        let attempts = (1..100).find(|returns| {
+            ledger.record(&terms, &ticket, Blame::Likely);
+            ticket = ledger.admit(&terms, 1, again(None, Some(*returns)));
+            terms.is_exhausted(&ticket)
+        });
+        assert_eq!(attempts, Some(6), "{kind}");
+    }
+}
+
+#[test]
 fn what_the_broker_counts_is_left_to_the_broker() {
     let cases = [
         ("4.2", again(Some(3), None), How::Nack, Verdict::BrokersLimit),
