@@ -72,6 +72,7 @@ struct Record {
     /// The count that it brought from another queue.
     carried: u64,
     may_be_copied: bool,
+    reprieves: u8,
 }
 
 /// One delivery's past.
@@ -88,6 +89,8 @@ pub struct Ticket {
     carried: u64,
     /// What the broker holds against its own limit, at most.
     pub(super) spent: u64,
+    /// Last attempts that it failed as [`Blame::Likely`].
+    pub(super) reprieves: u8,
     /// Still in the table: after a timeout, the next delivery can overtake the news of the return.
     basis: Option<Record>,
 }
@@ -152,9 +155,9 @@ impl Table {
         let firsts = [0, 1].map(|returns| self.between(digest, returns, returns).next());
         let found = firsts.into_iter().flatten().min_by_key(|record| record.failures);
         let unknown = Record { may_be_copied: true, ..Record::default() };
-        let Record { failures, standing, may_be_copied, .. } =
+        let Record { failures, standing, may_be_copied, reprieves, .. } =
             found.inspect(|record| self.remove(record)).unwrap_or(unknown);
-        Ticket { digest, failures, standing, may_be_copied, ..Ticket::default() }
+        Ticket { digest, failures, standing, may_be_copied, reprieves, ..Ticket::default() }
     }
 }
 
@@ -204,6 +207,7 @@ impl Ledger {
                 standing,
                 carried,
                 may_be_copied: record.may_be_copied || count > returns,
+                reprieves: record.reprieves,
                 basis: Some(record),
                 ..ticket
             },
@@ -221,6 +225,7 @@ impl Ledger {
             Blame::Excused => ticket.standing,
         };
         let returns = ticket.returns.filter(|_| terms.counter != Counter::Table);
+        let is_reprieve = blame == Blame::Likely && ticket.failures >= terms.limit;
         let mut table = self.table();
         ticket.basis.inspect(|basis| table.remove(basis));
         table.insert(Record {
@@ -230,6 +235,7 @@ impl Ledger {
             standing,
             carried: ticket.carried,
             may_be_copied: ticket.may_be_copied,
+            reprieves: ticket.reprieves.saturating_add(u8::from(is_reprieve)),
         });
     }
 

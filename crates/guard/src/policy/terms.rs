@@ -14,6 +14,8 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 pub const TIMEOUT_ARGUMENT: &str = "x-consumer-timeout";
 const SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 const DOUBLINGS: u64 = 5;
+/// How often the likeliest culprit gets its last attempt again, for having failed it in company.
+const MOST_REPRIEVES: u8 = 3;
 /// Long enough for the other messages of one burst to arrive.
 const HEAD_START: Duration = Duration::from_millis(100);
 
@@ -183,10 +185,12 @@ impl Terms {
         }
     }
 
-    /// A failure in company never takes the last attempt: only a failure alone condemns.
+    /// A failure in company does not take the last attempt: only a failure alone condemns. But some
+    /// messages cannot be had alone, so the likeliest culprit is not spared for ever.
     pub(super) fn failures_after(&self, ticket: &Ticket, blame: Blame) -> u64 {
         let is_counted = match blame {
             Blame::Own | Blame::Fatal => true,
+            Blame::Likely if ticket.reprieves >= MOST_REPRIEVES => true,
             Blame::Shared | Blame::Likely => ticket.failures < self.limit,
             Blame::Excused => false,
         };
