@@ -2,13 +2,13 @@
 
 use lazaret_amqp::Request;
 use lazaret_amqp::passing::Interjection;
-use lazaret_lab::{message, wait_for};
+use lazaret_lab::{block_on, message, wait_for};
 use serde_json::json;
 
 use super::proxy::Proxy;
 use super::wire::Wire;
 use super::worker::{Worker, fail_poison};
-use super::{named, work_queue};
+use super::{named, own_limit, work_queue};
 use crate::Shop;
 use crate::support::column;
 
@@ -61,4 +61,25 @@ fn without_the_right_to_publish_it_warns_once_and_lets_the_broker_dead_letter() 
         Some(proxy.cli.read("log")).filter(|log| log.matches("Dead-lettered").count() == 2)
     });
     assert_eq!(log.matches("to amq.default, for which lab-").count(), 1, "{log}");
+}
+
+#[test]
+fn headers_too_large_to_park_keep_a_message_unacknowledged_at_the_brokers_limit() {
+    let shop = Shop::new();
+    shop.queue("bare", "quorum", own_limit("quorum", 0));
+    shop.queue("lazaret.parked.bare", "classic", json!({}));
+    let traced =
+        |size: usize| message("", "bare", "poison", json!({ "headers": { "trace": "t".repeat(size) } }));
+    let (mut connection, _) = shop.connect();
+    // It fits a frame, but not with the guard's headers.
+    shop.publish([traced(connection.max_properties() - traced(0).properties.len() - 50)]);
+    block_on(connection.close());
+    let proxy = Proxy::start(&shop, "", "");
+    let mut wire = Wire::open(&proxy.url);
+    wire.consume("bare");
+    let tag = wire.delivery().tag;
+    wire.send(Request::Reject { tag, requeue: true });
+    let log =
+        wait_for("it has tried", || Some(proxy.cli.read("log")).filter(|log| log.contains("over the limit")));
+    assert!(log.contains("so it stays unacknowledged"), "{log}");
 }
