@@ -46,8 +46,6 @@ pub(crate) enum Outcome {
 struct Mishap {
     setback: Setback,
     why: String,
-    /// This message can never be sent.
-    is_hopeless: bool,
 }
 
 fn write(table: &mut TableBuilder, name: &str, datum: &Datum) {
@@ -84,12 +82,12 @@ impl Removal {
     pub(crate) async fn carry_out(mut self, is_awaited: impl Fn() -> bool) -> Outcome {
         let mut tries_left = TRIES_ALONE;
         loop {
-            let Mishap { why, is_hopeless, .. } = match self.attempt().await {
+            let Mishap { why, .. } = match self.attempt().await {
                 Ok(outcome) => return outcome,
                 Err(mishap) => mishap,
             };
             // Giving it back now would make the broker drop it.
-            let insists = self.ground == Ground::BrokersLimit && !is_hopeless && tries_left > 0;
+            let insists = self.ground == Ground::BrokersLimit && tries_left > 0;
             let next = if insists { "it stays unacknowledged" } else { "it is left alone" };
             self.shared.tell(format!("Warning: cannot move {}, so {next}: {why}.", self.subject()));
             if !insists {
@@ -175,21 +173,22 @@ impl Removal {
 
     /// Without a `shelter`, the copy is a dead letter.
     async fn publish(&self, route: &Route, shelter: Option<&Shelter<'_>>) -> Result<(), Mishap> {
-        let hopeless = |why| Mishap { setback: Setback::Barred, why, is_hopeless: true };
-        let passing = |setback, why: &str| Err(Mishap { setback, why: why.into(), is_hopeless: false });
+        let mishap = |setback, why: &str| Mishap { setback, why: why.into() };
         let properties = self.labelled(shelter.is_none());
         let content = Content {
             exchange: route.exchange.clone().into(),
             routing_key: route.key.clone().into(),
-            properties: properties.ok_or_else(|| hopeless("its properties cannot be read".into()))?.into(),
+            properties: properties
+                .ok_or_else(|| mishap(Setback::Barred, "its properties cannot be read"))?
+                .into(),
             body: self.content.body.clone(),
         };
         match self.vhost.porter.lock().await.carry(&content, shelter).await {
             Ok(Receipt::Confirmed) => Ok(()),
-            Ok(Receipt::Returned) => passing(Setback::Unroutable, "it reached no queue"),
-            Ok(Receipt::Nacked) => passing(Setback::Nacked, "the queue refused it; is it full?"),
-            Err(error @ Error::TooLarge { .. }) => Err(hopeless(error.to_string())),
-            Err(error) => passing(Setback::of_channel(error.channel_code()), &error.to_string()),
+            Ok(Receipt::Returned) => Err(mishap(Setback::Unroutable, "it reached no queue")),
+            Ok(Receipt::Nacked) => Err(mishap(Setback::Nacked, "the queue refused it; is it full?")),
+            Err(error @ Error::TooLarge { .. }) => Err(mishap(Setback::Barred, &error.to_string())),
+            Err(error) => Err(mishap(Setback::of_channel(error.channel_code()), &error.to_string())),
         }
     }
 
