@@ -50,6 +50,11 @@ fn the_version_decides_and_an_upgrade_shows_only_what_it_changes() {
     cli.run("check defs.json --broker-version 4.3").says(r#"{"delivery-limit":-1}"#).says("(defs.json:12)");
     cli.run("check defs.json --upgrade-to 3.12").exits(2).says("older");
     cli.run("check defs.json --broker-version new").exits(2).says("such as 4.3");
+    // It also matches the dead-letter queue that the patch declares.
+    let mut definitions = gateway("3.13.7");
+    definitions["policies"] =
+        json!([{ "name": "ttl", "pattern": "^lone", "definition": { "message-ttl": 60000 } }]);
+    cli.write("defs.json", format!("{definitions:#}\n"));
     cli.patch("defs.json --upgrade-to 4.3");
     for version in ["3.13", "4.3"] {
         assert_eq!(cli.hazards(&format!("defs.json --broker-version {version}")), NONE);

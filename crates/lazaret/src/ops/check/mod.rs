@@ -136,8 +136,12 @@ fn judge_rabbitmq(
         };
         if let Some(to_fix) = to_fix {
             let shown: HashSet<_> = report.findings.iter().map(|finding| &finding.queue).collect();
+            // A queue that a fix declares is not among these, and so is mended too.
+            let names = vhost.definitions.queues.iter().map(|queue| &queue.name);
+            let unchanged: HashSet<_> =
+                names.filter(|name| before.is_some() && !shown.contains(name)).collect();
             let is_ignored = |finding: &Finding| {
-                (before.is_some() && !shown.contains(&finding.queue))
+                unchanged.contains(&finding.queue)
                     || request.accepted.iter().any(|accepted| accepted.covers(finding))
             };
             audit
