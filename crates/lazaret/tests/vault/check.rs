@@ -103,15 +103,19 @@ fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     assert_eq!(cli.hazards("broker.xml --broker-version 6.1"), NONE);
     assert!(cli.read("broker.xml").contains(r#"processNonPersistent="true""#));
 
-    write(
-        &(entry("individualDeadLetterStrategy")
-            + "<policyEntry queue='Consumer.*.VirtualTopic.A' memoryLimit='1mb'/>"),
-        "",
-    );
-    assert_eq!(
-        cli.hazards("broker.xml --broker-version 6.1"),
-        ["fan-out-dead-letters Consumer.*.VirtualTopic.A"]
-    );
+    for (narrow, loses) in [
+        ("Consumer.*.VirtualTopic.A", true),
+        ("Consumer.*.*.A", true),
+        ("Consumer.a.>,Consumer.b.VirtualTopic.A", true),
+        ("Consumer.a.VirtualTopic.A,Consumer.b.VirtualTopic.B", false),
+        ("Consumer.a.VirtualTopic.>", false),
+    ] {
+        let about_memory = format!("<policyEntry queue='{narrow}' memoryLimit='1mb'/>");
+        write(&(entry("individualDeadLetterStrategy") + &about_memory), "");
+        let losing = narrow.split(',').filter(|_| loses);
+        let expected: Vec<_> = losing.map(|queues| format!("fan-out-dead-letters {queues}")).collect();
+        assert_eq!(cli.hazards("broker.xml --broker-version 6.1"), expected, "{narrow}");
+    }
     write(&entry("individualDeadLetterStrategy useQueueForQueueMessages='false'"), "");
     cli.run("check broker.xml").says("dead letters that go to a topic");
 }

@@ -29,6 +29,23 @@ impl Destination {
         words.next().is_none() && self.is_topic == other.is_topic
     }
 
+    /// The pattern of the destinations that both stand for, where `>` takes at least one word.
+    pub(in crate::check) fn overlap(&self, other: &Self) -> Option<Self> {
+        let (mut ours, mut theirs) = (self.name.split('.'), other.name.split('.'));
+        let mut words = Vec::new();
+        loop {
+            match (ours.next(), theirs.next()) {
+                (None, None) => break,
+                (Some(">"), Some(word)) => words.extend(std::iter::once(word).chain(&mut theirs)),
+                (Some(word), Some(">")) => words.extend(std::iter::once(word).chain(&mut ours)),
+                (Some("*"), Some(word)) | (Some(word), Some("*")) => words.push(word),
+                (Some(word), Some(same)) if word == same => words.push(word),
+                _ => return None,
+            }
+        }
+        (self.is_topic == other.is_topic).then(|| Self { name: words.join("."), ..*self })
+    }
+
     /// One destination that the pattern stands for.
     pub(in crate::check) fn example(&self) -> Self {
         Self { name: self.name.replace(['*', '>'], "x"), ..*self }

@@ -72,8 +72,8 @@ pub(super) struct Config {
     /// The plugin, and what it drops.
     pub(super) discarding: Vec<(Element, String)>,
     pub(super) redelivery: Option<Redelivery>,
-    /// The consumer queues of the virtual topics that the file names.
-    pub(super) virtual_queues: Vec<(Element, String)>,
+    /// The virtual topics that the file names, each with its prefix and its name.
+    pub(super) virtual_queues: Vec<(Element, String, String)>,
 }
 
 /// The broker's redelivery plugin.

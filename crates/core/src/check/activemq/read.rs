@@ -62,7 +62,7 @@ impl<'a> Reader<'_, 'a> {
             beans.below(broker, &["destinationInterceptors", "virtualDestinations"]).unwrap_or_default();
         let consumer_queues = |topic: &Bean<'a>| {
             let text = |name, default: &str| beans.text(*topic, name).unwrap_or_else(|| default.into());
-            (topic.element(), text("prefix", "Consumer.*.") + &text("name", ">"))
+            (topic.element(), text("prefix", "Consumer.*."), text("name", ">"))
         };
         setup.config = Some(Config {
             broker: broker.element(),

@@ -1,5 +1,5 @@
 use super::{BLANK, Rule};
-use crate::check::activemq::{Destination, Entry, Keeping, SHARED_DLQ, Setup, Site};
+use crate::check::activemq::{Config, Destination, Entry, Keeping, SHARED_DLQ, Setup, Site};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -20,6 +20,7 @@ topics need only the first.",
 };
 
 const APART: &str = r#"individualDeadLetterStrategy queuePrefix="DLQ." destinationPerDurableSubscriber="true" enableAudit="false""#;
+const USUAL_PREFIX: &str = "Consumer.*.";
 const USUAL_QUEUES: &str = "Consumer.*.VirtualTopic.>";
 
 /// It takes the same kinds of message as the strategy that it replaces.
@@ -51,6 +52,64 @@ fn finding(site: &Site, severity: Severity, entry: Option<&Entry>) -> Finding {
     Finding { edits: individual.audits.set(false).into_iter().collect(), ..finding }
 }
 
+/// The entry of `queues`, if its strategy can take a copy from another queue for a duplicate.
+fn exposed<'a>(setup: &Setup, config: &'a Config, queues: &Destination) -> Option<&'a Entry> {
+    let entry = config.entry_for(&queues.example())?;
+    let keeping = entry.keeping()?;
+    (keeping.shared.is_some() || (keeping.audits.is(true) && !setup.is_since([5, 17, 4]))).then_some(entry)
+}
+
+/// Whether their dead letters meet, in one queue or in one strategy's audit.
+fn meet(one: &Entry, other: &Entry) -> bool {
+    one.keeping().zip(other.keeping()).is_some_and(|(ours, theirs)| {
+        ours.shared == theirs.shared && (ours.shared.is_some() || one.site.place == other.site.place)
+    })
+}
+
+/// Those of a virtual topic's queues that one entry governs.
+struct Part<'a> {
+    site: Site,
+    entry: &'a Entry,
+    subscribers: String,
+    topics: Destination,
+}
+
+fn of_virtual_topic(
+    setup: &Setup,
+    config: &Config,
+    site: &Site,
+    prefix: &str,
+    severity: Severity,
+) -> Vec<Finding> {
+    let (all, words) = (Destination::queue(&site.queue), prefix.matches('.').count());
+    let part = |site: &Site, queues: &Destination| {
+        let at: usize = queues.name.split_inclusive('.').take(words).map(str::len).sum();
+        let (subscribers, topics) = queues.name.split_at(at);
+        exposed(setup, config, queues).map(|entry| Part {
+            site: site.clone(),
+            entry,
+            subscribers: subscribers.into(),
+            topics: Destination::queue(topics),
+        })
+    };
+    // The broker takes the narrowest entry whole, also one that is only about memory.
+    let narrower = config.entries.iter().filter_map(|entry| {
+        let queues = entry.destination.overlap(&all).filter(|queues| *queues != all)?;
+        part(&entry.site, &queues).filter(|found| std::ptr::eq(found.entry, entry))
+    });
+    let parts: Vec<_> = narrower.chain(part(site, &all)).collect();
+    let is_dropped = |one: &&Part<'_>| {
+        let is_alone = prefix.contains('*') && !one.subscribers.contains('*');
+        !is_alone
+            || parts.iter().any(|other| {
+                other.subscribers != one.subscribers
+                    && other.topics.overlap(&one.topics).is_some()
+                    && meet(one.entry, other.entry)
+            })
+    };
+    parts.iter().filter(is_dropped).map(|one| finding(&one.site, severity, Some(one.entry))).collect()
+}
+
 fn check(setup: &Setup) -> Vec<Finding> {
     let Some(config) = &setup.config else {
         let queues = setup.live.iter().flat_map(|live| &live.queues);
@@ -64,25 +123,16 @@ fn check(setup: &Setup) -> Vec<Finding> {
             .into_iter()
             .collect();
     };
-    let named = config.virtual_queues.iter().map(|(topic, queues)| (topic.site(queues), Severity::Loss));
-    let usual =
-        config.virtual_queues.is_empty().then(|| (config.broker.site(USUAL_QUEUES), Severity::Advice));
-    // The broker takes the narrowest entry whole, also one that is only about memory.
-    let with_narrower = |(site, severity): (Site, Severity)| {
-        let all = Destination::queue(&site.queue);
-        let narrower = config.entries.iter().filter(move |entry| {
-            entry.destination != all
-                && all.covers(&entry.destination)
-                && entry.destination.name.contains(['*', '>'])
-        });
-        narrower.map(|entry| entry.site.clone()).chain([site]).map(move |site| (site, severity))
-    };
-    let virtual_topics = named.chain(usual).flat_map(with_narrower).filter_map(|(site, severity)| {
-        let entry = config.entry_for(&Destination::queue(&site.queue).example())?;
-        let keeping = entry.keeping()?;
-        let is_dropped = keeping.shared.is_some() || (keeping.audits.is(true) && !setup.is_since([5, 17, 4]));
-        is_dropped.then(|| finding(&site, severity, Some(entry)))
+    let named = config.virtual_queues.iter().map(|(topic, prefix, name)| {
+        (topic.site(format!("{prefix}{name}")), prefix.as_str(), Severity::Loss)
     });
+    let usual = config
+        .virtual_queues
+        .is_empty()
+        .then(|| (config.broker.site(USUAL_QUEUES), USUAL_PREFIX, Severity::Advice));
+    let virtual_topics = named
+        .chain(usual)
+        .flat_map(|(site, prefix, severity)| of_virtual_topic(setup, config, &site, prefix, severity));
     let is_audited = |keeping: &Keeping| keeping.per_subscriber.is(true) && keeping.audits.is(true);
     let subscribers =
         setup.entries().filter(|entry| entry.destination.is_topic && entry.keeping().is_some_and(is_audited));
