@@ -118,6 +118,16 @@ fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     }
     write(&entry("individualDeadLetterStrategy useQueueForQueueMessages='false'"), "");
     cli.run("check broker.xml").says("dead letters that go to a topic");
+
+    write(&entry("sharedDeadLetterStrategy"), "");
+    let composite = "<compositeTopic name='news'><forwardTo><queue physicalName='a'/><queue physicalName='b'/></forwardTo></compositeTopic>";
+    cli.write(
+        "broker.xml",
+        cli.read("broker.xml").replace("<virtualTopic name='VirtualTopic.>'/>", composite),
+    );
+    assert_eq!(cli.hazards("broker.xml"), ["fan-out-dead-letters a", "fan-out-dead-letters b"]);
+    cli.patch("broker.xml");
+    assert_eq!(cli.hazards("broker.xml"), NONE);
 }
 
 #[test]

@@ -74,6 +74,8 @@ pub(super) struct Config {
     pub(super) redelivery: Option<Redelivery>,
     /// The virtual topics that the file names, each with its prefix and its name.
     pub(super) virtual_queues: Vec<(Element, String, String)>,
+    /// The composite destinations, each with the queues that get every one of its messages.
+    pub(super) composites: Vec<(Element, Vec<String>)>,
 }
 
 /// The broker's redelivery plugin.

@@ -64,6 +64,12 @@ impl<'a> Reader<'_, 'a> {
             let text = |name, default: &str| beans.text(*topic, name).unwrap_or_else(|| default.into());
             (topic.element(), text("prefix", "Consumer.*."), text("name", ">"))
         };
+        let forwarded = |composite: &Bean<'a>| {
+            let targets = beans.parts(*composite, "forwardTo").unwrap_or_default();
+            let queues = targets.into_iter().filter(|target| target.is(&["queue", "ActiveMQQueue"]));
+            let names: Vec<_> = queues.filter_map(|queue| beans.text(queue, "physicalName")).collect();
+            (composite.element(), names)
+        };
         setup.config = Some(Config {
             broker: broker.element(),
             persistent: flag("persistent", true)?,
@@ -84,6 +90,11 @@ impl<'a> Reader<'_, 'a> {
                 .iter()
                 .filter(|topic| topic.is(&["virtualTopic"]))
                 .map(consumer_queues)
+                .collect(),
+            composites: virtual_topics
+                .iter()
+                .filter(|topic| topic.is(&["compositeTopic", "compositeQueue"]))
+                .map(forwarded)
                 .collect(),
         });
         for factory in beans.all.iter().filter(|bean| bean.is(&FACTORIES) && !bean.is_property()) {

@@ -1,5 +1,5 @@
 use super::{BLANK, Rule};
-use crate::check::activemq::{Config, Destination, Entry, Keeping, SHARED_DLQ, Setup, Site};
+use crate::check::activemq::{Config, Destination, Element, Entry, Keeping, SHARED_DLQ, Setup, Site};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -7,14 +7,15 @@ pub(super) const RULE: Rule = Rule {
     severities: &[Severity::Loss, Severity::Advice],
     summary: "When two subscribers fail the same message, only one dead letter is kept",
     explanation: "Every copy of a published message has the same id. The dead-letter strategy's audit takes the second for a duplicate
-and drops it, and so does a dead-letter queue that the subscribers share. That holds for virtual topics and for durable
-subscribers.
+and drops it, and so does a dead-letter queue that the subscribers share. That holds for virtual topics, for durable
+subscribers, and for the queues of a composite destination.
 
-It is a loss where the file defines a virtual topic or a queue for each durable subscriber, and otherwise advice, since
-any topic named `VirtualTopic.*` fans out by default.
+It is a loss where the file defines a virtual topic, a queue for each durable subscriber, or a composite destination
+that forwards to several queues without a selector. Otherwise it is advice, since any topic named `VirtualTopic.*` fans
+out by default.
 
 **Fix.** Give each subscriber a dead-letter queue of its own, and turn the strategy's audit off. From 5.17.4 virtual
-topics need only the first.",
+topics and composite destinations need only the first.",
     activemq: Some(check),
     ..BLANK
 };
@@ -110,6 +111,20 @@ fn of_virtual_topic(
     parts.iter().filter(is_dropped).map(|one| finding(&one.site, severity, Some(one.entry))).collect()
 }
 
+fn of_composite(setup: &Setup, config: &Config, composite: &Element, queues: &[String]) -> Vec<Finding> {
+    let entries: Vec<(&String, &Entry)> = queues
+        .iter()
+        .filter_map(|queue| Some((queue, exposed(setup, config, &Destination::queue(queue))?)))
+        .collect();
+    let mut found = Vec::new();
+    for &(queue, entry) in &entries {
+        if entries.iter().any(|&(other, theirs)| other != queue && meet(entry, theirs)) {
+            found.push(finding(&composite.site(queue), Severity::Loss, Some(entry)));
+        }
+    }
+    found
+}
+
 fn check(setup: &Setup) -> Vec<Finding> {
     let Some(config) = &setup.config else {
         let queues = setup.live.iter().flat_map(|live| &live.queues);
@@ -133,8 +148,15 @@ fn check(setup: &Setup) -> Vec<Finding> {
     let virtual_topics = named
         .chain(usual)
         .flat_map(|(site, prefix, severity)| of_virtual_topic(setup, config, &site, prefix, severity));
+    let composites = config
+        .composites
+        .iter()
+        .flat_map(|(composite, queues)| of_composite(setup, config, composite, queues));
     let is_audited = |keeping: &Keeping| keeping.per_subscriber.is(true) && keeping.audits.is(true);
     let subscribers =
         setup.entries().filter(|entry| entry.destination.is_topic && entry.keeping().is_some_and(is_audited));
-    virtual_topics.chain(subscribers.map(|entry| finding(&entry.site, Severity::Loss, Some(entry)))).collect()
+    virtual_topics
+        .chain(composites)
+        .chain(subscribers.map(|entry| finding(&entry.site, Severity::Loss, Some(entry))))
+        .collect()
 }
