@@ -77,6 +77,14 @@ fn a_patch_keeps_the_limit_of_what_may_be_a_work_queue_and_the_rest_of_a_templat
     cli.patch("defs.json");
     let patched = cli.read("defs.json");
     assert!(patched.contains(r#""durable":true"#) && patched.contains(":${NODES}"), "{patched}");
+
+    for (name, pattern) in [("${ENV}.dlq", "^other"), ("work.dlq", "^${ENV}")] {
+        let cli = with_file(json!({
+            "queues": [queue(name, json!({ "x-queue-type": "quorum" }))],
+            "policies": [{ "name": "base", "pattern": pattern, "definition": { "target-group-size": 3 } }],
+        }));
+        assert_eq!(cli.run("check defs.json --fix").exits(1).says("fill the placeholders").out, "");
+    }
 }
 
 #[test]

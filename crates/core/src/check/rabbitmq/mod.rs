@@ -61,6 +61,8 @@ pub(super) struct Scene<'a> {
     pub(super) reach: Reach,
     /// The input queues of NServiceBus endpoints, which it binds to its own exchanges.
     endpoints: HashSet<&'a str>,
+    /// Whether some policy's pattern has a placeholder, so that it may apply to any queue.
+    has_open_pattern: bool,
     keeps_steps: bool,
     report: RefCell<Report>,
 }
@@ -90,6 +92,11 @@ impl Vhost {
             flows: Flows::new(&topology),
             reach: Reach::new(&topology),
             endpoints: bindings.map(|binding| binding.destination.as_str()).collect(),
+            has_open_pattern: self
+                .definitions
+                .policies
+                .iter()
+                .any(|policy| Placeholders::is_open(&policy.pattern)),
             keeps_steps,
             report: RefCell::default(),
         };

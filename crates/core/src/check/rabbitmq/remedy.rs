@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Scene, Vhost};
-use crate::check::{Finding, RULES, Severity};
+use crate::check::{Finding, Placeholders, RULES, Severity};
 use crate::text::shell_word;
 
 /// One fix can uncover another, as when a new dead-letter queue falls under a catch-all policy.
@@ -66,7 +66,13 @@ pub fn policy_command(verb: &str, vhost: &str, policy: &Policy) -> String {
 }
 
 impl Scene<'_> {
-    pub(in crate::check) fn with_steps(&self, finding: Finding, steps: Vec<Step>) -> Finding {
+    pub(in crate::check) fn with_steps(&self, mut finding: Finding, steps: Vec<Step>) -> Finding {
+        // Such a policy would match no real queue, or hide another without a copy of its keys. On a live broker, `${` is only text.
+        let is_guess = |step: &Step| matches!(step, Step::SetPolicy { queue, .. } if self.has_open_pattern || Placeholders::is_open(queue));
+        if self.vhost.observed.is_empty() && steps.iter().any(is_guess) {
+            finding.fix += ". To get a policy for that, fill the placeholders in its name and in the policies' patterns with --set NAME=VALUE";
+            return finding;
+        }
         let command = |step: &Step| match step {
             Step::SetPolicy { policy, .. } => Some(policy_command("set_policy", &self.vhost.name, policy)),
             _ => None,
