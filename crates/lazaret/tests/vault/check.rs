@@ -201,6 +201,12 @@ fn a_placeholder_is_unknown_until_it_is_set() {
     cli.run("check broker.xml").exits(0).says("persistent, which is ${keep:true}");
     assert_eq!(cli.hazards("defs.json --set TTL=5000"), ["dlq-discards a.dlq"]);
     assert_eq!(cli.hazards("broker.xml --set keep=false"), ["no-persistence >"]);
+
+    let factories = "<connectionFactory brokerURL='${url}'/>\
+                     <connectionFactory brokerURL='tcp://${host}?jms.redeliveryPolicy.maximumRedeliveries=-1'/>";
+    cli.write("broker.xml", format!("<beans><broker/>{factories}</beans>"));
+    assert_eq!(cli.hazards("broker.xml"), ["endless-redelivery >"]);
+    cli.run("check broker.xml").says("its URL has a placeholder");
 }
 
 #[test]

@@ -269,8 +269,15 @@ impl<'a> Reader<'_, 'a> {
         }
         let url =
             ["brokerURL", "constructor-arg"].into_iter().find_map(|name| self.beans.text(factory, name));
-        if let Some(url) = url.filter(|url| policies.is_empty() && !Placeholders::is_open(url)) {
-            setup.add_client_url(&url, Some(factory.element().place));
+        match url.filter(|_| policies.is_empty()) {
+            // The URL is not shown, as it may hold a password.
+            Some(url) if Placeholders::is_open(&url) && !url.contains("jms.redeliveryPolicy.") => {
+                let what =
+                    "a client's retries, as its URL has a placeholder; give its value with --set NAME=VALUE";
+                self.beans.cannot_judge(factory, what);
+            }
+            Some(url) => setup.add_client_url(&url, Some(factory.element().place)),
+            None => {}
         }
         let prefetch =
             self.beans.parts(factory, "prefetchPolicy").unwrap_or_default().into_iter().find_map(|policy| {
