@@ -127,6 +127,12 @@ fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     write(&entry("individualDeadLetterStrategy useQueueForQueueMessages='false'"), "");
     cli.run("check broker.xml").says("dead letters that go to a topic");
 
+    let two = "<plugins><redeliveryPlugin sendToDlqIfMaxRetriesExceeded='false'><redeliveryPolicyMap><redeliveryPolicyMap><redeliveryPolicyEntries>\
+               <redeliveryPolicy queue='a'/><redeliveryPolicy queue='b'/>\
+               </redeliveryPolicyEntries></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin></plugins>";
+    write(&entry("individualDeadLetterStrategy"), two);
+    assert_eq!(cli.hazards("broker.xml"), ["dead-letters-discarded a", "dead-letters-discarded b"]);
+
     write(&entry("sharedDeadLetterStrategy"), "");
     let composite = "<compositeTopic name='news'><forwardTo><queue physicalName='a'/><queue physicalName='b'/></forwardTo></compositeTopic>";
     cli.write(

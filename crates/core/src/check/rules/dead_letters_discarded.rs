@@ -48,9 +48,7 @@ fn check(setup: &Setup) -> Vec<Finding> {
     }
     if let Some(plugin) = setup.redelivery() {
         let (exhausted, unmatched) = (&plugin.keeps_exhausted, &plugin.keeps_unmatched);
-        if let Some(rounds) =
-            plugin.rounds.iter().find(|rounds| !rounds.most.is(-1)).filter(|_| exhausted.is(false))
-        {
+        for rounds in plugin.rounds.iter().filter(|rounds| exhausted.is(false) && !rounds.most.is(-1)) {
             let message = "The redelivery plugin deletes a message after its last round";
             add(
                 exhausted.site(&rounds.site.queue),
