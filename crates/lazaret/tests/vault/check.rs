@@ -133,6 +133,11 @@ fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     write(&entry("individualDeadLetterStrategy"), two);
     assert_eq!(cli.hazards("broker.xml"), ["dead-letters-discarded a", "dead-letters-discarded b"]);
 
+    for strategy in ["discarding id='drop'", "discarding xmlns='http://activemq.apache.org/schema/core'"] {
+        write(&entry(strategy), "");
+        assert_eq!(cli.run("check broker.xml --fix").exits(1).out, "");
+    }
+
     write(&entry("sharedDeadLetterStrategy"), "");
     let composite = "<compositeTopic name='news'><forwardTo><queue physicalName='a'/><queue physicalName='b'/></forwardTo></compositeTopic>";
     cli.write(

@@ -19,7 +19,7 @@ const DEEPEST: usize = 128;
 pub(in crate::check) struct Element {
     pub(in crate::check) place: Place,
     range: Range<usize>,
-    /// Such as `amq:`. `None` for a plain bean, which others may refer to.
+    /// Such as `amq:`. `None` for one that cannot be replaced: others may refer to it, or it declares a namespace.
     prefix: Option<String>,
 }
 
@@ -128,7 +128,10 @@ impl<'a> Bean<'a> {
     }
 
     pub(super) fn element(self) -> Element {
-        let prefix = (!self.is_plain()).then(|| self.prefix().to_owned());
+        let must_stay = self.is_plain()
+            || self.node.attribute("id").is_some()
+            || self.source.text[self.node.range()].contains("xmlns");
+        let prefix = (!must_stay).then(|| self.prefix().to_owned());
         Element { place: self.source.place(self.node.range().start), range: self.node.range(), prefix }
     }
 
