@@ -74,7 +74,7 @@ fn a_patch_keeps_the_limit_of_what_may_be_a_work_queue_and_the_rest_of_a_templat
         r#"{"x-queue-type": "quorum", "x-delivery-limit": 5, "x-quorum-initial-group-size": ${NODES}}"#;
     let entry = format!(r#"{{"name": "work.dlq", "durable": true, "arguments": {arguments}}}"#);
     cli.write("defs.json", format!("{{\"rabbit_version\": \"4.3.0\", \"queues\": [\n{entry}\n]}}\n"));
-    cli.patch("defs.json");
+    cli.patch("defs.json --set NODES=3");
     let patched = cli.read("defs.json");
     assert!(patched.contains(r#""durable":true"#) && patched.contains(":${NODES}"), "{patched}");
 

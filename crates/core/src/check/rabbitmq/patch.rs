@@ -41,6 +41,13 @@ impl DefinitionsFile<'_> {
                     }
                 })
             });
+            // It only takes arguments away. The others stay as they are written, placeholders included.
+            if let Step::Redeclare { arguments, .. } = step
+                && let Some(written) = entry.get_mut("arguments").and_then(Value::as_object_mut)
+            {
+                written.retain(|key, _| arguments.contains_key(key));
+                continue;
+            }
             for (key, value) in fields.as_object().into_iter().flatten() {
                 entry[key] = value.clone();
             }
