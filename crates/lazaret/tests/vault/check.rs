@@ -50,6 +50,11 @@ fn the_version_decides_and_an_upgrade_shows_only_what_it_changes() {
     cli.run("check defs.json --broker-version 4.3").says(r#"{"delivery-limit":-1}"#).says("(defs.json:12)");
     cli.run("check defs.json --upgrade-to 3.12").exits(2).says("older");
     cli.run("check defs.json --broker-version new").exits(2).says("such as 4.3");
+    // It also matches the dead-letter queue that the patch declares.
+    let mut definitions = gateway("3.13.7");
+    definitions["policies"] =
+        json!([{ "name": "ttl", "pattern": "^lone", "definition": { "message-ttl": 60000 } }]);
+    cli.write("defs.json", format!("{definitions:#}\n"));
     cli.patch("defs.json --upgrade-to 4.3");
     for version in ["3.13", "4.3"] {
         assert_eq!(cli.hazards(&format!("defs.json --broker-version {version}")), NONE);
@@ -69,9 +74,17 @@ fn a_patch_keeps_the_limit_of_what_may_be_a_work_queue_and_the_rest_of_a_templat
         r#"{"x-queue-type": "quorum", "x-delivery-limit": 5, "x-quorum-initial-group-size": ${NODES}}"#;
     let entry = format!(r#"{{"name": "work.dlq", "durable": true, "arguments": {arguments}}}"#);
     cli.write("defs.json", format!("{{\"rabbit_version\": \"4.3.0\", \"queues\": [\n{entry}\n]}}\n"));
-    cli.patch("defs.json");
+    cli.patch("defs.json --set NODES=3");
     let patched = cli.read("defs.json");
     assert!(patched.contains(r#""durable":true"#) && patched.contains(":${NODES}"), "{patched}");
+
+    for (name, pattern) in [("${ENV}.dlq", "^other"), ("work.dlq", "^${ENV}")] {
+        let cli = with_file(json!({
+            "queues": [queue(name, json!({ "x-queue-type": "quorum" }))],
+            "policies": [{ "name": "base", "pattern": pattern, "definition": { "target-group-size": 3 } }],
+        }));
+        assert_eq!(cli.run("check defs.json --fix").exits(1).says("fill the placeholders").out, "");
+    }
 }
 
 #[test]
@@ -98,17 +111,42 @@ fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     assert_eq!(cli.hazards("broker.xml --broker-version 6.1"), NONE);
     assert!(cli.read("broker.xml").contains(r#"processNonPersistent="true""#));
 
-    write(
-        &(entry("individualDeadLetterStrategy")
-            + "<policyEntry queue='Consumer.*.VirtualTopic.A' memoryLimit='1mb'/>"),
-        "",
-    );
-    assert_eq!(
-        cli.hazards("broker.xml --broker-version 6.1"),
-        ["fan-out-dead-letters Consumer.*.VirtualTopic.A"]
-    );
+    for (narrow, loses) in [
+        ("Consumer.*.VirtualTopic.A", true),
+        ("Consumer.*.*.A", true),
+        ("Consumer.a.>,Consumer.b.VirtualTopic.A", true),
+        ("Consumer.a.VirtualTopic.A,Consumer.b.VirtualTopic.B", false),
+        ("Consumer.a.VirtualTopic.>", false),
+    ] {
+        let about_memory = format!("<policyEntry queue='{narrow}' memoryLimit='1mb'/>");
+        write(&(entry("individualDeadLetterStrategy") + &about_memory), "");
+        let losing = narrow.split(',').filter(|_| loses);
+        let expected: Vec<_> = losing.map(|queues| format!("fan-out-dead-letters {queues}")).collect();
+        assert_eq!(cli.hazards("broker.xml --broker-version 6.1"), expected, "{narrow}");
+    }
     write(&entry("individualDeadLetterStrategy useQueueForQueueMessages='false'"), "");
     cli.run("check broker.xml").says("dead letters that go to a topic");
+
+    let two = "<plugins><redeliveryPlugin sendToDlqIfMaxRetriesExceeded='false'><redeliveryPolicyMap><redeliveryPolicyMap><redeliveryPolicyEntries>\
+               <redeliveryPolicy queue='a'/><redeliveryPolicy queue='b'/>\
+               </redeliveryPolicyEntries></redeliveryPolicyMap></redeliveryPolicyMap></redeliveryPlugin></plugins>";
+    write(&entry("individualDeadLetterStrategy"), two);
+    assert_eq!(cli.hazards("broker.xml"), ["dead-letters-discarded a", "dead-letters-discarded b"]);
+
+    for strategy in ["discarding id='drop'", "discarding xmlns='http://activemq.apache.org/schema/core'"] {
+        write(&entry(strategy), "");
+        assert_eq!(cli.run("check broker.xml --fix").exits(1).out, "");
+    }
+
+    write(&entry("sharedDeadLetterStrategy"), "");
+    let composite = "<compositeTopic name='news'><forwardTo><queue physicalName='a'/><queue physicalName='b'/></forwardTo></compositeTopic>";
+    cli.write(
+        "broker.xml",
+        cli.read("broker.xml").replace("<virtualTopic name='VirtualTopic.>'/>", composite),
+    );
+    assert_eq!(cli.hazards("broker.xml"), ["fan-out-dead-letters a", "fan-out-dead-letters b"]);
+    cli.patch("broker.xml");
+    assert_eq!(cli.hazards("broker.xml"), NONE);
 }
 
 #[test]
@@ -174,6 +212,12 @@ fn a_placeholder_is_unknown_until_it_is_set() {
     cli.run("check broker.xml").exits(0).says("persistent, which is ${keep:true}");
     assert_eq!(cli.hazards("defs.json --set TTL=5000"), ["dlq-discards a.dlq"]);
     assert_eq!(cli.hazards("broker.xml --set keep=false"), ["no-persistence >"]);
+
+    let factories = "<connectionFactory brokerURL='${url}'/>\
+                     <connectionFactory brokerURL='tcp://${host}?jms.redeliveryPolicy.maximumRedeliveries=-1'/>";
+    cli.write("broker.xml", format!("<beans><broker/>{factories}</beans>"));
+    assert_eq!(cli.hazards("broker.xml"), ["endless-redelivery >"]);
+    cli.run("check broker.xml").says("its URL has a placeholder");
 }
 
 #[test]

@@ -62,7 +62,13 @@ impl<'a> Reader<'_, 'a> {
             beans.below(broker, &["destinationInterceptors", "virtualDestinations"]).unwrap_or_default();
         let consumer_queues = |topic: &Bean<'a>| {
             let text = |name, default: &str| beans.text(*topic, name).unwrap_or_else(|| default.into());
-            (topic.element(), text("prefix", "Consumer.*.") + &text("name", ">"))
+            (topic.element(), text("prefix", "Consumer.*."), text("name", ">"))
+        };
+        let forwarded = |composite: &Bean<'a>| {
+            let targets = beans.parts(*composite, "forwardTo").unwrap_or_default();
+            let queues = targets.into_iter().filter(|target| target.is(&["queue", "ActiveMQQueue"]));
+            let names: Vec<_> = queues.filter_map(|queue| beans.text(queue, "physicalName")).collect();
+            (composite.element(), names)
         };
         setup.config = Some(Config {
             broker: broker.element(),
@@ -84,6 +90,11 @@ impl<'a> Reader<'_, 'a> {
                 .iter()
                 .filter(|topic| topic.is(&["virtualTopic"]))
                 .map(consumer_queues)
+                .collect(),
+            composites: virtual_topics
+                .iter()
+                .filter(|topic| topic.is(&["compositeTopic", "compositeQueue"]))
+                .map(forwarded)
                 .collect(),
         });
         for factory in beans.all.iter().filter(|bean| bean.is(&FACTORIES) && !bean.is_property()) {
@@ -258,8 +269,15 @@ impl<'a> Reader<'_, 'a> {
         }
         let url =
             ["brokerURL", "constructor-arg"].into_iter().find_map(|name| self.beans.text(factory, name));
-        if let Some(url) = url.filter(|url| policies.is_empty() && !Placeholders::is_open(url)) {
-            setup.add_client_url(&url, Some(factory.element().place));
+        match url.filter(|_| policies.is_empty()) {
+            // The URL is not shown, as it may hold a password.
+            Some(url) if Placeholders::is_open(&url) && !url.contains("jms.redeliveryPolicy.") => {
+                let what =
+                    "a client's retries, as its URL has a placeholder; give its value with --set NAME=VALUE";
+                self.beans.cannot_judge(factory, what);
+            }
+            Some(url) => setup.add_client_url(&url, Some(factory.element().place)),
+            None => {}
         }
         let prefetch =
             self.beans.parts(factory, "prefetchPolicy").unwrap_or_default().into_iter().find_map(|policy| {

@@ -1,5 +1,5 @@
 use super::{BLANK, Rule};
-use crate::check::activemq::{Destination, Entry, Keeping, SHARED_DLQ, Setup, Site};
+use crate::check::activemq::{Config, Destination, Element, Entry, Keeping, SHARED_DLQ, Setup, Site};
 use crate::check::{Finding, Severity};
 
 pub(super) const RULE: Rule = Rule {
@@ -7,19 +7,21 @@ pub(super) const RULE: Rule = Rule {
     severities: &[Severity::Loss, Severity::Advice],
     summary: "When two subscribers fail the same message, only one dead letter is kept",
     explanation: "Every copy of a published message has the same id. The dead-letter strategy's audit takes the second for a duplicate
-and drops it, and so does a dead-letter queue that the subscribers share. That holds for virtual topics and for durable
-subscribers.
+and drops it, and so does a dead-letter queue that the subscribers share. That holds for virtual topics, for durable
+subscribers, and for the queues of a composite destination.
 
-It is a loss where the file defines a virtual topic or a queue for each durable subscriber, and otherwise advice, since
-any topic named `VirtualTopic.*` fans out by default.
+It is a loss where the file defines a virtual topic, a queue for each durable subscriber, or a composite destination
+that forwards to several queues without a selector. Otherwise it is advice, since any topic named `VirtualTopic.*` fans
+out by default.
 
 **Fix.** Give each subscriber a dead-letter queue of its own, and turn the strategy's audit off. From 5.17.4 virtual
-topics need only the first.",
+topics and composite destinations need only the first.",
     activemq: Some(check),
     ..BLANK
 };
 
 const APART: &str = r#"individualDeadLetterStrategy queuePrefix="DLQ." destinationPerDurableSubscriber="true" enableAudit="false""#;
+const USUAL_PREFIX: &str = "Consumer.*.";
 const USUAL_QUEUES: &str = "Consumer.*.VirtualTopic.>";
 
 /// It takes the same kinds of message as the strategy that it replaces.
@@ -51,6 +53,78 @@ fn finding(site: &Site, severity: Severity, entry: Option<&Entry>) -> Finding {
     Finding { edits: individual.audits.set(false).into_iter().collect(), ..finding }
 }
 
+/// The entry of `queues`, if its strategy can take a copy from another queue for a duplicate.
+fn exposed<'a>(setup: &Setup, config: &'a Config, queues: &Destination) -> Option<&'a Entry> {
+    let entry = config.entry_for(&queues.example())?;
+    let keeping = entry.keeping()?;
+    (keeping.shared.is_some() || (keeping.audits.is(true) && !setup.is_since([5, 17, 4]))).then_some(entry)
+}
+
+/// Whether their dead letters meet, in one queue or in one strategy's audit.
+fn meet(one: &Entry, other: &Entry) -> bool {
+    one.keeping().zip(other.keeping()).is_some_and(|(ours, theirs)| {
+        ours.shared == theirs.shared && (ours.shared.is_some() || one.site.place == other.site.place)
+    })
+}
+
+/// Those of a virtual topic's queues that one entry governs.
+struct Part<'a> {
+    site: Site,
+    entry: &'a Entry,
+    subscribers: String,
+    topics: Destination,
+}
+
+fn of_virtual_topic(
+    setup: &Setup,
+    config: &Config,
+    site: &Site,
+    prefix: &str,
+    severity: Severity,
+) -> Vec<Finding> {
+    let (all, words) = (Destination::queue(&site.queue), prefix.matches('.').count());
+    let part = |site: &Site, queues: &Destination| {
+        let at: usize = queues.name.split_inclusive('.').take(words).map(str::len).sum();
+        let (subscribers, topics) = queues.name.split_at(at);
+        exposed(setup, config, queues).map(|entry| Part {
+            site: site.clone(),
+            entry,
+            subscribers: subscribers.into(),
+            topics: Destination::queue(topics),
+        })
+    };
+    // The broker takes the narrowest entry whole, also one that is only about memory.
+    let narrower = config.entries.iter().filter_map(|entry| {
+        let queues = entry.destination.overlap(&all).filter(|queues| *queues != all)?;
+        part(&entry.site, &queues).filter(|found| std::ptr::eq(found.entry, entry))
+    });
+    let parts: Vec<_> = narrower.chain(part(site, &all)).collect();
+    let is_dropped = |one: &&Part<'_>| {
+        let is_alone = prefix.contains('*') && !one.subscribers.contains('*');
+        !is_alone
+            || parts.iter().any(|other| {
+                other.subscribers != one.subscribers
+                    && other.topics.overlap(&one.topics).is_some()
+                    && meet(one.entry, other.entry)
+            })
+    };
+    parts.iter().filter(is_dropped).map(|one| finding(&one.site, severity, Some(one.entry))).collect()
+}
+
+fn of_composite(setup: &Setup, config: &Config, composite: &Element, queues: &[String]) -> Vec<Finding> {
+    let entries: Vec<(&String, &Entry)> = queues
+        .iter()
+        .filter_map(|queue| Some((queue, exposed(setup, config, &Destination::queue(queue))?)))
+        .collect();
+    let mut found = Vec::new();
+    for &(queue, entry) in &entries {
+        if entries.iter().any(|&(other, theirs)| other != queue && meet(entry, theirs)) {
+            found.push(finding(&composite.site(queue), Severity::Loss, Some(entry)));
+        }
+    }
+    found
+}
+
 fn check(setup: &Setup) -> Vec<Finding> {
     let Some(config) = &setup.config else {
         let queues = setup.live.iter().flat_map(|live| &live.queues);
@@ -64,27 +138,25 @@ fn check(setup: &Setup) -> Vec<Finding> {
             .into_iter()
             .collect();
     };
-    let named = config.virtual_queues.iter().map(|(topic, queues)| (topic.site(queues), Severity::Loss));
-    let usual =
-        config.virtual_queues.is_empty().then(|| (config.broker.site(USUAL_QUEUES), Severity::Advice));
-    // The broker takes the narrowest entry whole, also one that is only about memory.
-    let with_narrower = |(site, severity): (Site, Severity)| {
-        let all = Destination::queue(&site.queue);
-        let narrower = config.entries.iter().filter(move |entry| {
-            entry.destination != all
-                && all.covers(&entry.destination)
-                && entry.destination.name.contains(['*', '>'])
-        });
-        narrower.map(|entry| entry.site.clone()).chain([site]).map(move |site| (site, severity))
-    };
-    let virtual_topics = named.chain(usual).flat_map(with_narrower).filter_map(|(site, severity)| {
-        let entry = config.entry_for(&Destination::queue(&site.queue).example())?;
-        let keeping = entry.keeping()?;
-        let is_dropped = keeping.shared.is_some() || (keeping.audits.is(true) && !setup.is_since([5, 17, 4]));
-        is_dropped.then(|| finding(&site, severity, Some(entry)))
+    let named = config.virtual_queues.iter().map(|(topic, prefix, name)| {
+        (topic.site(format!("{prefix}{name}")), prefix.as_str(), Severity::Loss)
     });
+    let usual = config
+        .virtual_queues
+        .is_empty()
+        .then(|| (config.broker.site(USUAL_QUEUES), USUAL_PREFIX, Severity::Advice));
+    let virtual_topics = named
+        .chain(usual)
+        .flat_map(|(site, prefix, severity)| of_virtual_topic(setup, config, &site, prefix, severity));
+    let composites = config
+        .composites
+        .iter()
+        .flat_map(|(composite, queues)| of_composite(setup, config, composite, queues));
     let is_audited = |keeping: &Keeping| keeping.per_subscriber.is(true) && keeping.audits.is(true);
     let subscribers =
         setup.entries().filter(|entry| entry.destination.is_topic && entry.keeping().is_some_and(is_audited));
-    virtual_topics.chain(subscribers.map(|entry| finding(&entry.site, Severity::Loss, Some(entry)))).collect()
+    virtual_topics
+        .chain(composites)
+        .chain(subscribers.map(|entry| finding(&entry.site, Severity::Loss, Some(entry))))
+        .collect()
 }
