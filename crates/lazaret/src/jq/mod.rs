@@ -16,6 +16,8 @@ use lazaret_core::{Error, Result, json};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::ops::document::FIELDS;
+
 const TIME_PER_LETTER: Duration = Duration::from_secs(5);
 /// Inputs go to the worker in batches of about so many bytes.
 const BATCH_BYTES: usize = 64 << 10;
@@ -25,7 +27,7 @@ pub(crate) type Answer = Result<Value, String>;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Mode {
-    /// Gives whether any output is true.
+    /// Of a whole letter. Gives whether any output is true.
     Test,
     /// Gives the one output.
     Transform,
@@ -68,7 +70,15 @@ impl Jq {
         let fields =
             jq.answer()?.map_err(|cause| Error::input(format!("the jq expression is not valid: {cause}")))?;
         jq.fields = serde_json::from_value(fields).map_err(failed)?;
-        Ok(jq)
+        // To jq a missing field is null, which is less than any number, so `.amount < 5` would select every letter.
+        let unknown = jq.fields.iter().flatten().find(|field| !FIELDS.contains(&field.as_str())).cloned();
+        match (mode, unknown) {
+            (Mode::Test, Some(field)) => Err(Error::input(format!(
+                "--where sees no field {field:?} in a letter; a field of the body starts with .body, as in .body.amount. It sees {}",
+                FIELDS.join(", ")
+            ))),
+            _ => Ok(jq),
+        }
     }
 
     pub(crate) fn may_see(&self, field: &str) -> bool {

@@ -12,6 +12,37 @@ use crate::time::rfc3339;
 
 const MOST_HEX_BYTES: usize = 4096;
 const MOST_DEATHS: usize = 100;
+/// The top-level fields of [`describe`]'s object.
+pub(crate) const FIELDS: &[&str] = &[
+    "id",
+    "class",
+    "state",
+    "origin",
+    "reason",
+    "message_id",
+    "queue",
+    "vhost",
+    "address",
+    "died_at",
+    "captured_at",
+    "size",
+    "revision",
+    "exchange",
+    "routing_key",
+    "framework",
+    "message_type",
+    "retries",
+    "replays",
+    "body_format",
+    "body_compression",
+    "body_problem",
+    "body_hex",
+    "exception",
+    "deaths",
+    "properties",
+    "headers",
+    "body",
+];
 
 /// An object of which only the wanted fields are worked out.
 struct Document<'a> {
@@ -21,6 +52,7 @@ struct Document<'a> {
 
 impl<'a> Document<'a> {
     fn put_json(&mut self, name: &str, value: impl FnOnce() -> Option<Value>) {
+        debug_assert!(FIELDS.contains(&name), "{name} is missing from FIELDS");
         self.fields.extend((self.is_wanted)(name).then(value).flatten().map(|value| (name.into(), value)));
     }
 

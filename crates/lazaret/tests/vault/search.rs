@@ -76,6 +76,8 @@ fn a_jq_expression_cannot_read_the_environment_end_the_command_or_run_for_ever()
         ("env", "there is no"),
         ("$ENV", "there is no"),
         (".a |", "not valid"),
+        (".a < 5", "starts with .body"),
+        (".likely_bystander | not", "sees no field"),
         ("last(repeat(1))", "was stopped"),
         ("def f: 1 + f; f", "was stopped"),
         ("\"x\" * 1000000000000", "was stopped"),
