@@ -33,30 +33,47 @@ const DEFAULT_FIELDS: &[&str] = &[
 ];
 
 /// A name and what follows it, in JSON that does not parse, XML, PHP's serialization, a form, a query, jq or a log line.
+/// With neither group, the start of a URL up to where its password would be.
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let (tag, php) = (r"<([\w:.-]+)(?:\s[^<>]*)?>", r#"\\*";(?:s:\d+|[id]):"#);
     let other = r#"(?:%5[Dd])?[\\"'\]?]*\s*(?:=>|[|=!]=|[:=])\s*"#;
-    Regex::new(&format!(r"{tag}|(?:%5[Bb])?([\w.-]+)(?:{php}|{other})")).ok()
+    let login = r"[\w+.-]+://[\w.%+-]*:";
+    Regex::new(&format!(r"{tag}|{login}|(?:%5[Bb])?([\w.-]+)(?:{php}|{other})")).ok()
 });
 /// A bare value goes on through groups of digits, as a card number does.
 static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let quoted = r#"\\+".*?(?:\\+"|$)|"(?:[^"\\]|\\.)*"?|b?'(?:[^'\\]|\\.)*'?"#;
+    let quoted = r#"(?:\w+\()?(?:\\+".*?(?:\\+"|$)|"(?:[^"\\]|\\.)*"?|[bu]?'(?:[^'\\]|\\.)*'?)"#;
+    let cookies = r#"[\w.-]+=[^\s&,;<>"'})]*(?:; [\w.-]+=[^\s;<>"']*)+"#;
+    let iban = r"[A-Z]{2}[0-9]{2}(?: [A-Z0-9]{1,4}(?-u:\b))+";
     let bare = r#"(?i:bearer |basic |token )?[^\s&,;<>"'})]*(?: [0-9]{2,4}(?-u:\b))*"#;
-    Regex::new(&format!("^(?s:{quoted}|{bare})")).ok()
+    Regex::new(&format!("^(?s:{quoted}|{cookies}|{iban}|{bare})")).ok()
 });
 
 /// Of the object or array that `text` starts with. All of `text` if that is never closed.
 fn nested_length(text: &str) -> usize {
-    let mut depth = 0_usize;
-    let closes = |byte| {
-        depth = match byte {
-            b'{' | b'[' => depth + 1,
-            b'}' | b']' => depth - 1,
-            _ => depth,
-        };
+    let (mut depth, mut backslashes, mut in_string) = (0_usize, 0_usize, false);
+    // In JSON that is itself in a string, every quote has the backslashes of the first.
+    let mut of_first_quote = None;
+    let closes = |byte: u8| {
+        match byte {
+            b'"' => {
+                let own = *of_first_quote.get_or_insert(backslashes);
+                in_string ^= backslashes % (2 * own + 2) == own;
+            }
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth -= 1,
+            _ => {}
+        }
+        backslashes = if byte == b'\\' { backslashes + 1 } else { 0 };
         depth == 0
     };
     text.bytes().position(closes).map_or(text.len(), |last| last + 1)
+}
+
+/// Of the password that `text` starts with in a URL. 0 if it starts with a port.
+fn password_length(text: &str) -> usize {
+    let ends_host = |character: char| character.is_whitespace() || "/?\"'<>".contains(character);
+    text[..text.find(ends_host).unwrap_or(text.len())].rfind('@').unwrap_or(0)
 }
 
 #[derive(Debug, Clone)]
@@ -172,6 +189,7 @@ impl Masker {
                     true => nested_length(rest),
                     false => value.find(rest).map_or(0, |value| value.len()),
                 },
+                (None, None) => password_length(rest),
                 _ => 0,
             };
             at = end + length;
@@ -241,6 +259,15 @@ mod tests {
                 "{'password': ***, 'n': 1} Authorization: ***",
             ),
             (r#".pin? == "1" | .token |= "t""#, r#".pin? == *** | .token |= ***"#),
+            (
+                "amqp://u:p@h:1/v redis://:p@h http://h:1/a@b",
+                "amqp://u:***@h:1/v redis://:***@h http://h:1/a@b",
+            ),
+            ("Cookie: a=1; session=s failed", "Cookie: *** failed"),
+            ("iban: GB29 NWBK 6016 1331 9268 19 failed", "iban: *** failed"),
+            (r#"pwd=Some("p") pin=u'1' n=1"#, "pwd=***) pin=*** n=1"),
+            (r#""secret":{"a":"\"}","b":"p"},"n":1"#, r#""secret":***,"n":1"#),
+            (r#"\"secret\":[\"\\\"]\",\"p\"],\"n\":1"#, r#"\"secret\":***,\"n\":1"#),
         ];
         for (text, masked) in cases {
             assert_eq!(Masker::new(&[], &[]).text(text), masked);
