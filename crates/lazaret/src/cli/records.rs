@@ -120,6 +120,12 @@ pub(super) async fn import(session: &Session, args: ImportArgs) -> Result<Status
             thousands(report.skipped)
         ));
     });
+    if report.twins > 0 {
+        warn(format!(
+            "the vault holds the same bytes from another queue, which puts {} in doubt; `lazaret settle` decides",
+            counted(report.twins, "letter")
+        ));
+    }
     if report.from_management_api > 0 {
         warn(
             "the management API keeps no header types, and unless it was told to remove these messages they are still in their queue",

@@ -114,6 +114,17 @@ fn prune_gives_disk_back_spares_the_undecided_and_the_counts_add_up() {
 }
 
 #[test]
+fn the_same_bytes_from_another_queue_are_kept_in_doubt() {
+    let cli = Cli::new();
+    cli.add([rejected(json!({}))]);
+    let imported = ["dlq", "other --dry-run", "other", "other"]
+        .map(|from| cli.ok(&format!("import get.json --from {from}"))["imported"].take());
+    assert_eq!(imported, [0, 1, 1, 0]);
+    assert_eq!(cli.ids("--state in_doubt --queue other"), "L2");
+    cli.run("show L2").exits(0).says("second delivery of L1");
+}
+
+#[test]
 fn the_history_keeps_no_secret() {
     let cli = Cli::new();
     cli.add([record(r#"{"token":"old"}"#, "rejected", 0)]);

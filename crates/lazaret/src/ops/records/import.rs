@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use lazaret_amqp::frame::MAX_BODY;
 use lazaret_core::class::Classifier;
 use lazaret_core::{Error, LetterId, Message, Result, Source, State, Uid, death, jms, json, now};
-use lazaret_vault::{Imported, NewLetter};
+use lazaret_vault::{Imported, NewLetter, Vault};
 use serde::de::value::MapDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -31,6 +31,8 @@ pub struct ImportReport {
     pub imported: u64,
     /// The vault held them already.
     pub skipped: u64,
+    /// Those of the imported that match a letter from another queue.
+    pub twins: u64,
     /// Records from the management API, which keeps no header types and may have left its copy in the queue.
     pub from_management_api: u64,
 }
@@ -163,6 +165,25 @@ fn for_each(mut file: &File, path: &Path, mut visit: impl FnMut(Parsed) -> Resul
     Ok(())
 }
 
+/// Makes a record from `queue` a letter of its own, in doubt, if the vault holds its bytes from another queue. Two
+/// subscribers can fail on one message, but a file can also be imported again under another name. True for a new twin.
+fn set_apart(vault: &Vault, queue: &str, imported: &mut Imported) -> Result<bool> {
+    let first = imported.uid;
+    let own = Uid { nonce: first.nonce ^ xxh3_64(queue.as_bytes()), ..first };
+    let held = vault.find_uids([first, own])?;
+    if held.contains_key(&own) {
+        imported.uid = own;
+        return Ok(false);
+    }
+    let Some(twin) = held.get(&first) else { return Ok(false) };
+    let is_from_another =
+        vault.rows_of(&[*twin])?.iter().any(|row| !["", queue].contains(&row.kind.source.queue.as_str()));
+    if is_from_another {
+        (imported.uid, imported.state, imported.twin) = (own, State::InDoubt, Some(first));
+    }
+    Ok(is_from_another)
+}
+
 /// `queue` names where records of the management API came from, which they do not say themselves.
 pub fn import(context: &Context, path: &Path, queue: Option<&str>, dry_run: bool) -> Result<ImportReport> {
     let mut file = File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
@@ -173,8 +194,16 @@ pub fn import(context: &Context, path: &Path, queue: Option<&str>, dry_run: bool
         file = copy;
     }
     let (vault, mut report, mut records) = (context.vault(), ImportReport::default(), 0);
-    for_each(&file, path, |parsed| {
+    let may_hold_twins = vault.letters_taken()? > 0;
+    let is_new_twin = |parsed: &mut Parsed| match queue {
+        Some(queue) if may_hold_twins && parsed.origin.is_none() => {
+            set_apart(&vault, queue, &mut parsed.imported)
+        }
+        _ => Ok(false),
+    };
+    for_each(&file, path, |mut parsed| {
         records += 1;
+        report.twins += u64::from(dry_run && is_new_twin(&mut parsed)?);
         report.from_management_api += u64::from(parsed.origin.is_none());
         report.imported += u64::from(dry_run && vault.find_uids([parsed.imported.uid])?.is_empty());
         Ok(())
@@ -183,7 +212,9 @@ pub fn import(context: &Context, path: &Path, queue: Option<&str>, dry_run: bool
         vault.note_rules(context.config.rules_hash, false)?;
         let mut classifier = Classifier::new(context.config.rules.clone());
         let (mut batch, mut batch_source, mut bytes) = (Vec::new(), Source::default(), 0);
-        for_each(&file, path, |Parsed { message, mut source, origin, imported }| {
+        for_each(&file, path, |mut parsed| {
+            report.twins += u64::from(is_new_twin(&mut parsed)?);
+            let Parsed { message, mut source, origin, imported } = parsed;
             let examined = match origin {
                 Some(origin) => classifier.examine_again(&message, origin.as_deref()),
                 None => {
