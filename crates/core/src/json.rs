@@ -23,6 +23,22 @@ pub fn hex(bytes: &[u8]) -> String {
     text
 }
 
+/// Compact JSON with some characters written as `\uXXXX`. `is_escaped` must pick none of JSON's own syntax.
+pub fn escape(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
+    let (mut escaped, mut units) = (String::with_capacity(json.len()), [0; 2]);
+    for character in json.chars() {
+        if is_escaped(character) {
+            for unit in character.encode_utf16(&mut units) {
+                escaped.push_str("\\u");
+                escaped.push_str(&hex(&unit.to_be_bytes()));
+            }
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
 pub fn from_field(field: Field<'_>) -> Value {
     nested(field, 0)
 }

@@ -118,10 +118,13 @@ fn message_text_stays_text_in_a_terminal() {
     let hostile = "\u{1b}]0;x\u{7}\u{9b}2J\u{202e}";
     let letter = with_header(record(hostile, "rejected", 0), "x-exception-message", hostile);
     cli.add([with(with_header(letter, hostile, 1), "/properties", "message_id", hostile)]);
-    for view in ["show L1", "list", "classes", "show L1 --json", "list --json"] {
+    for view in
+        ["show L1", "list", "classes", "show L1 --json", "list --json", "export", "export --format csv"]
+    {
         cli.run(view).exits(0).never_says("\u{1b}").never_says("\u{9b}").never_says("\u{202e}");
     }
     assert_eq!(cli.list("")[0]["message_id"], hostile);
+    assert_eq!(cli.run("export").json()["body"], hostile);
 }
 
 #[test]

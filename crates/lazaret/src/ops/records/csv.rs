@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use lazaret_core::body::Decoder;
-use lazaret_core::text::shorten;
+use lazaret_core::text::{shorten, steers_terminal};
 use lazaret_core::{Letter, Masker};
 use serde_json::Value;
 
@@ -37,7 +37,7 @@ fn cell(value: Option<&Value>) -> String {
     };
     let is_formula = text.starts_with(['\t', '\r', '\n'])
         || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    let is_unprintable = |character: char| character.is_control() && !"\t\r\n".contains(character);
+    let is_unprintable = |character: char| steers_terminal(character) && !"\t\r\n".contains(character);
     format!(
         "{}{}",
         if is_formula { "'" } else { "" },

@@ -7,8 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use jiff::Timestamp;
 use lazaret_amqp::Properties;
-use lazaret_core::{Letter, Message, Millis, Result, Source, State, Uid};
+use lazaret_core::text::steers_terminal;
+use lazaret_core::{Letter, Message, Millis, Result, Source, State, Uid, json};
 use lazaret_vault::{Imported, Past, Revision};
+use memchr::memchr3;
 use serde::{Deserialize, Serialize};
 
 use crate::time::rfc3339;
@@ -154,9 +156,13 @@ impl<'a> Record<'a> {
     }
 
     pub fn write(&self, mut output: impl Write) -> io::Result<()> {
-        let mut line = serde_json::to_vec(self)?;
-        line.push(b'\n');
-        output.write_all(&line)
+        let mut line = serde_json::to_string(self)?;
+        // JSON escapes the controls below space. Each of the others starts with one of these bytes.
+        if memchr3(0x7f, 0xc2, 0xe2, line.as_bytes()).is_some() && line.contains(steers_terminal) {
+            line = json::escape(&line, steers_terminal);
+        }
+        line.push('\n');
+        output.write_all(line.as_bytes())
     }
 
     pub(super) fn parse(self) -> Result<Parsed, String> {
