@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use lazaret_amqp::{Property, TableBuilder};
 use lazaret_core::body::{MAX_DECODED, Unpacked};
 use lazaret_core::replay::Skip;
@@ -77,6 +77,14 @@ fn repack<'a>(
     }
 }
 
+/// A declared charset may lack a character that `encode` writes all the same, as ISO-8859-1 lacks the euro sign.
+/// So only those that the old body spelled out are spelled out again.
+fn escaped_as_before(text: &str, old: &Unpacked<'_>) -> String {
+    let spelled: HashSet<char> =
+        old.text().unwrap_or_default().chars().filter(|character| !character.is_ascii()).collect();
+    json::escape(text, |character| !character.is_ascii() && !spelled.contains(&character))
+}
+
 /// The body that the expression's `answer` makes of one that was `old` in `format`.
 fn rewrite(message: &Message, format: &str, old: &Value, answer: jq::Answer) -> Result<Bytes, Skip> {
     let mut new = answer.map_err(|cause| format!("the expression failed: {cause}"))?;
@@ -87,6 +95,8 @@ fn rewrite(message: &Message, format: &str, old: &Value, answer: jq::Answer) -> 
     let text = new.as_str().filter(|_| format != "JSON").map_or_else(|| new.to_string(), Into::into);
     repack(message, |unpacked| {
         let unfit = |charset| format!("the result cannot be written in its charset, {charset}").into();
+        let is_narrow_json = format == "JSON" && unpacked.charset.name() != "UTF-8";
+        let text = if is_narrow_json { escaped_as_before(&text, unpacked) } else { text };
         unpacked.encode(&text).map(Into::into).map_err(unfit)
     })
 }

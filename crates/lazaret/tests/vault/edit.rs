@@ -25,7 +25,7 @@ fn untouched_fields_keep_their_exact_values_and_order() {
 fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
     let cli = Cli::new();
     let latin = with(
-        record(b"{\"a\":1,\"b\":\"\xe9\"}", "rejected", 0),
+        record(b"{\"a\":1,\"b\":\"\xe9\\u20ac\\ud83d\\ude00\"}", "rejected", 0),
         "/properties",
         "content_type",
         "application/json; charset=latin1",
@@ -37,7 +37,7 @@ fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
         std::io::read_to_string(flate2::read::GzDecoder::new(&cli.raw_body("L1")[..])).unwrap(),
         "{\"a\":2}"
     );
-    assert_eq!(cli.raw_body("L2"), b"{\"a\":2,\"b\":\"\xe9\"}");
+    assert_eq!(cli.raw_body("L2"), b"{\"a\":2,\"b\":\"\xe9\\u20ac\\ud83d\\ude00\"}");
 
     cli.run("edit --all --yes --jq 'if .a == \"text\" then last(repeat(.)) else .a = 9 end'")
         .exits(2)
