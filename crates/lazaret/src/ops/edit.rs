@@ -1,6 +1,7 @@
 //! Repairing letters. Each edit is a new revision, and the message as delivered is kept.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -57,7 +58,14 @@ fn keep_order(old: &Value, new: &mut Value) {
             rest.into_iter().for_each(|(name, value)| _ = new.entry(name).or_insert(value));
         }
         (Value::Array(old), Value::Array(new)) => {
-            old.iter().zip(new).for_each(|(old, new)| keep_order(old, new))
+            // An item may have moved, and the one that was in its place may have another order.
+            let all = LazyCell::new(|| old.iter().collect::<HashSet<&Value>>());
+            for (in_its_place, item) in
+                old.iter().zip(new).filter(|(_, item)| item.is_object() || item.is_array())
+            {
+                let moved = if *in_its_place == *item { None } else { all.get(&*item).copied() };
+                keep_order(moved.unwrap_or(in_its_place), item);
+            }
         }
         _ => {}
     }

@@ -22,6 +22,14 @@ fn untouched_fields_keep_their_exact_values_and_order() {
 }
 
 #[test]
+fn an_item_that_moves_keeps_the_order_of_its_fields() {
+    let cli = Cli::new();
+    cli.add([record(r#"[{"a":1,"b":2},{"b":3,"c":0,"a":4}]"#, "rejected", 0)]);
+    cli.ok("edit --all --jq 'del(.[0])'");
+    assert_eq!(cli.raw_body("L1"), br#"[{"b":3,"c":0,"a":4}]"#);
+}
+
+#[test]
 fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
     let cli = Cli::new();
     let latin = with(
