@@ -86,8 +86,9 @@ fn open_editor(session: &Session, letter: &Letter) -> Result<Bytes> {
     }
     let mut new = std::fs::read(&path).map_err(failed)?;
     // Editors end the last line, whether or not it was.
-    for ending in [b'\n', b'\r'].into_iter().filter(|_| !old.bytes.ends_with(b"\n")) {
-        new.pop_if(|last| *last == ending);
+    let was_ended = !old.bytes.ends_with(b"\n") && new.pop_if(|last| *last == b'\n').is_some();
+    if was_ended && !old.bytes.ends_with(b"\r") {
+        new.pop_if(|last| *last == b'\r');
     }
     match serde_json::from_str::<Value>(&old.charset.decode(&new).0) {
         Err(cause) if was_json => {

@@ -92,7 +92,7 @@ fn headers_are_set_and_removed_and_an_editor_changes_one_body() {
     let cli = Cli::new().with("EDITOR", "sed -i 's/1/2/; $s/$/\\n/'");
     cli.add([
         with_header(with_header(rejected(json!({ "a": 1 })), "old", 1), "kept", 2),
-        rejected(json!({})),
+        record("MSH|1\r", "rejected", 0),
     ]);
     cli.ok("edit --id L1 --remove-header old --set-header text=5 --set-header number:=5");
     let letter = cli.ok("show L1");
@@ -103,4 +103,5 @@ fn headers_are_set_and_removed_and_an_editor_changes_one_body() {
     cli.run("edit --all --editor --yes").exits(2).says("one letter");
     cli.ok("edit --id L1 --editor");
     assert_eq!((cli.raw_body("L1"), &cli.ok("show L1")["revision"]), (b"{\"a\":2}".to_vec(), &json!(2)));
+    assert_eq!(cli.with("EDITOR", "true").ok("edit --id L2 --editor")["unchanged"], 1);
 }
