@@ -33,7 +33,8 @@ impl Until {
 
 /// To some tools a capital M is months, and to others minutes.
 fn refuse_capital_m(text: &str) -> Result<()> {
-    match text.trim().strip_suffix('M').is_some_and(|number| number.trim().parse::<u64>().is_ok()) {
+    let length = text.trim().trim_end_matches("ago").trim_end();
+    match length.strip_suffix('M').is_some_and(|number| number.trim().parse::<u64>().is_ok()) {
         true => {
             Err(Error::input("M can mean minutes or months; write m for minutes, or give days, such as 180d"))
         }
@@ -65,8 +66,12 @@ fn moment(text: &str, edge: Edge, now: &ZonedDateTime) -> Option<Timestamp> {
         .strip_suffix("utc")
         .map_or((text.as_str(), now.time_zone().clone()), |rest| (rest.trim_end(), TimeZone::UTC));
     let (day, clock) = text.split_once([' ', '\t']).map_or((text, ""), |(day, clock)| (day, clock.trim()));
-    let clock_time =
-        |clock: &str| Time::strptime("%H:%M:%S", clock).or_else(|_| Time::strptime("%H:%M", clock)).ok();
+    // Logs give fractions of a second, after a point or a comma.
+    let clock_time = |clock: &str| {
+        Time::strptime("%H:%M:%S%.f", clock.replace(',', "."))
+            .or_else(|_| Time::strptime("%H:%M", clock))
+            .ok()
+    };
     let today = now.with_time_zone(zone.clone()).date();
     let date = match day {
         "now" => return clock.is_empty().then(|| now.timestamp()),
@@ -86,10 +91,9 @@ fn moment(text: &str, edge: Edge, now: &ZonedDateTime) -> Option<Timestamp> {
             let is_ahead = edge != Edge::EndAhead && time > now.with_time_zone(zone.clone()).time();
             (if is_ahead { today.yesterday().ok()? } else { today }).to_datetime(time)
         }
-        _ => match text.parse::<Span>() {
-            Ok(span) => return Some(now.checked_sub(span.abs()).ok()?.timestamp()),
-            Err(_) => text.parse::<DateTime>().ok().filter(|_| text.contains(':'))?,
-        },
+        // As a span, 24:00:00 would be that many hours ago.
+        _ if text.contains(':') => text.parse::<DateTime>().ok()?,
+        _ => return Some(now.checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp()),
     };
     zone.to_timestamp(local).ok()
 }
@@ -126,6 +130,9 @@ mod tests {
             ("23:00", Edge::Start, "2027-01-01T22:00:00Z"),
             ("23:30", Edge::End, "2027-01-01T22:30:00Z"),
             ("23:30", Edge::EndAhead, "2027-01-02T22:30:00Z"),
+            ("02:02:11", Edge::Start, "2027-01-02T01:02:11Z"),
+            ("02:02:11.532", Edge::Start, "2027-01-02T01:02:11.532Z"),
+            ("2027-01-02 14:02:11,532", Edge::End, "2027-01-02T13:02:11.532Z"),
             ("2027-01-02 14:00", Edge::End, "2027-01-02T13:00:00Z"),
             ("2027-01-02T14:00", Edge::End, "2027-01-02T13:00:00Z"),
             ("2027/1/2 9:05 UTC", Edge::Start, "2027-01-02T09:05:00Z"),
@@ -138,7 +145,7 @@ mod tests {
                 "{text}"
             );
         }
-        for ambiguous in ["01/02/2027", "1/2/27", "5", "soon", ""] {
+        for ambiguous in ["01/02/2027", "1/2/27", "5", "soon", "", "24:00:00"] {
             assert_eq!(moment(ambiguous, Edge::Start, &now), None, "{ambiguous}");
         }
     }

@@ -138,6 +138,7 @@ fn prune_deletes_no_more_than_was_meant() {
     cli.add((0..8000).map(|number| record(format!("{number}"), "rejected", 0)));
     cli.ok("archive --all");
     cli.run("prune --older-than 6M --yes").exits(2).says("minutes or months");
+    cli.run("prune --until '6M ago' --yes").exits(2).says("minutes or months");
     let size = || cli.ok("vault")["bytes"].as_u64().unwrap();
     let most = size() / 2;
     cli.ok(&format!("prune --max-size {most}"));
