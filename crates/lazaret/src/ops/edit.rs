@@ -1,10 +1,11 @@
 //! Repairing letters. Each edit is a new revision, and the message as delivered is kept.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use lazaret_amqp::{Property, TableBuilder};
 use lazaret_core::body::{MAX_DECODED, Unpacked};
 use lazaret_core::replay::Skip;
@@ -57,7 +58,14 @@ fn keep_order(old: &Value, new: &mut Value) {
             rest.into_iter().for_each(|(name, value)| _ = new.entry(name).or_insert(value));
         }
         (Value::Array(old), Value::Array(new)) => {
-            old.iter().zip(new).for_each(|(old, new)| keep_order(old, new))
+            // An item may have moved, and the one that was in its place may have another order.
+            let all = LazyCell::new(|| old.iter().collect::<HashSet<&Value>>());
+            for (in_its_place, item) in
+                old.iter().zip(new).filter(|(_, item)| item.is_object() || item.is_array())
+            {
+                let moved = if *in_its_place == *item { None } else { all.get(&*item).copied() };
+                keep_order(moved.unwrap_or(in_its_place), item);
+            }
         }
         _ => {}
     }
@@ -77,6 +85,14 @@ fn repack<'a>(
     }
 }
 
+/// A declared charset may lack a character that `encode` writes all the same, as ISO-8859-1 lacks the euro sign.
+/// So only those that the old body spelled out are spelled out again.
+fn escaped_as_before(text: &str, old: &Unpacked<'_>) -> String {
+    let spelled: HashSet<char> =
+        old.text().unwrap_or_default().chars().filter(|character| !character.is_ascii()).collect();
+    json::escape(text, |character| !character.is_ascii() && !spelled.contains(&character))
+}
+
 /// The body that the expression's `answer` makes of one that was `old` in `format`.
 fn rewrite(message: &Message, format: &str, old: &Value, answer: jq::Answer) -> Result<Bytes, Skip> {
     let mut new = answer.map_err(|cause| format!("the expression failed: {cause}"))?;
@@ -87,6 +103,8 @@ fn rewrite(message: &Message, format: &str, old: &Value, answer: jq::Answer) -> 
     let text = new.as_str().filter(|_| format != "JSON").map_or_else(|| new.to_string(), Into::into);
     repack(message, |unpacked| {
         let unfit = |charset| format!("the result cannot be written in its charset, {charset}").into();
+        let is_narrow_json = format == "JSON" && unpacked.charset.name() != "UTF-8";
+        let text = if is_narrow_json { escaped_as_before(&text, unpacked) } else { text };
         unpacked.encode(&text).map(Into::into).map_err(unfit)
     })
 }

@@ -22,10 +22,18 @@ fn untouched_fields_keep_their_exact_values_and_order() {
 }
 
 #[test]
+fn an_item_that_moves_keeps_the_order_of_its_fields() {
+    let cli = Cli::new();
+    cli.add([record(r#"[{"a":1,"b":2},{"b":3,"c":0,"a":4}]"#, "rejected", 0)]);
+    cli.ok("edit --all --jq 'del(.[0])'");
+    assert_eq!(cli.raw_body("L1"), br#"[{"b":3,"c":0,"a":4}]"#);
+}
+
+#[test]
 fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
     let cli = Cli::new();
     let latin = with(
-        record(b"{\"a\":1,\"b\":\"\xe9\"}", "rejected", 0),
+        record(b"{\"a\":1,\"b\":\"\xe9\\u20ac\\ud83d\\ude00\"}", "rejected", 0),
         "/properties",
         "content_type",
         "application/json; charset=latin1",
@@ -37,7 +45,7 @@ fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
         std::io::read_to_string(flate2::read::GzDecoder::new(&cli.raw_body("L1")[..])).unwrap(),
         "{\"a\":2}"
     );
-    assert_eq!(cli.raw_body("L2"), b"{\"a\":2,\"b\":\"\xe9\"}");
+    assert_eq!(cli.raw_body("L2"), b"{\"a\":2,\"b\":\"\xe9\\u20ac\\ud83d\\ude00\"}");
 
     cli.run("edit --all --yes --jq 'if .a == \"text\" then last(repeat(.)) else .a = 9 end'")
         .exits(2)
@@ -84,7 +92,7 @@ fn headers_are_set_and_removed_and_an_editor_changes_one_body() {
     let cli = Cli::new().with("EDITOR", "sed -i 's/1/2/; $s/$/\\n/'");
     cli.add([
         with_header(with_header(rejected(json!({ "a": 1 })), "old", 1), "kept", 2),
-        rejected(json!({})),
+        record("MSH|1\r", "rejected", 0),
     ]);
     cli.ok("edit --id L1 --remove-header old --set-header text=5 --set-header number:=5");
     let letter = cli.ok("show L1");
@@ -95,4 +103,5 @@ fn headers_are_set_and_removed_and_an_editor_changes_one_body() {
     cli.run("edit --all --editor --yes").exits(2).says("one letter");
     cli.ok("edit --id L1 --editor");
     assert_eq!((cli.raw_body("L1"), &cli.ok("show L1")["revision"]), (b"{\"a\":2}".to_vec(), &json!(2)));
+    assert_eq!(cli.with("EDITOR", "true").ok("edit --id L2 --editor")["unchanged"], 1);
 }
