@@ -36,7 +36,7 @@ impl Serialize for LetterId {
 }
 
 /// Names a letter across vaults: a random number and its id in the vault that first took it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Uid {
     pub nonce: u64,
     pub first_id: LetterId,
@@ -55,9 +55,10 @@ impl Uid {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    #[default]
     Captured,
     /// It may also be on the broker, or in the vault a second time.
     InDoubt,
@@ -125,7 +126,7 @@ impl Source {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Letter {
     pub id: LetterId,
     pub uid: Uid,

@@ -16,7 +16,7 @@ use lazaret_core::{Error, Result, json};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ops::document::FIELDS;
+use crate::ops::document::field_names;
 
 const TIME_PER_LETTER: Duration = Duration::from_secs(5);
 /// Inputs go to the worker in batches of about so many bytes.
@@ -71,11 +71,12 @@ impl Jq {
             jq.answer()?.map_err(|cause| Error::input(format!("the jq expression is not valid: {cause}")))?;
         jq.fields = serde_json::from_value(fields).map_err(failed)?;
         // To jq a missing field is null, which is less than any number, so `.amount < 5` would select every letter.
-        let unknown = jq.fields.iter().flatten().find(|field| !FIELDS.contains(&field.as_str())).cloned();
+        let known = field_names();
+        let unknown = jq.fields.iter().flatten().find(|field| !known.contains(field)).cloned();
         match (mode, unknown) {
             (Mode::Test, Some(field)) => Err(Error::input(format!(
                 "--where sees no field {field:?} in a letter; a field of the body starts with .body, as in .body.amount. It sees {}",
-                FIELDS.join(", ")
+                known.join(", ")
             ))),
             _ => Ok(jq),
         }

@@ -1,6 +1,6 @@
 //! A letter as JSON: what `show` prints and what `--where` looks at.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, RefCell};
 
 use lazaret_core::body::Decoder;
 use lazaret_core::text::from_bytes;
@@ -12,37 +12,6 @@ use crate::time::rfc3339;
 
 const MOST_HEX_BYTES: usize = 4096;
 const MOST_DEATHS: usize = 100;
-/// The top-level fields of [`describe`]'s object.
-pub(crate) const FIELDS: &[&str] = &[
-    "id",
-    "class",
-    "state",
-    "origin",
-    "reason",
-    "message_id",
-    "queue",
-    "vhost",
-    "address",
-    "died_at",
-    "captured_at",
-    "size",
-    "revision",
-    "exchange",
-    "routing_key",
-    "framework",
-    "message_type",
-    "retries",
-    "replays",
-    "body_format",
-    "body_compression",
-    "body_problem",
-    "body_hex",
-    "exception",
-    "deaths",
-    "properties",
-    "headers",
-    "body",
-];
 
 /// An object of which only the wanted fields are worked out.
 struct Document<'a> {
@@ -52,7 +21,6 @@ struct Document<'a> {
 
 impl<'a> Document<'a> {
     fn put_json(&mut self, name: &str, value: impl FnOnce() -> Option<Value>) {
-        debug_assert!(FIELDS.contains(&name), "{name} is missing from FIELDS");
         self.fields.extend((self.is_wanted)(name).then(value).flatten().map(|value| (name.into(), value)));
     }
 
@@ -137,6 +105,16 @@ pub(crate) fn describe_some(
     document.put_json("headers", || masked(json::headers(&view).into()));
     document.put_json("body", || masked(decoded.value.take()));
     document.fields.into()
+}
+
+/// The top-level fields that [`describe`]'s object can have.
+pub(crate) fn field_names() -> Vec<String> {
+    let names = RefCell::new(Vec::new());
+    describe_some(&Letter::default(), &Decoder::default(), &Masker::off(), &|name| {
+        names.borrow_mut().push(name.into());
+        false
+    });
+    names.into_inner()
 }
 
 /// The fields of both objects.
