@@ -20,12 +20,12 @@ pub(crate) const CONTROL: Channel = Channel(0);
 
 /// A message as it travels.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Content {
-    pub exchange: Bytes,
-    pub routing_key: Bytes,
+pub struct Content<B = Bytes> {
+    pub exchange: B,
+    pub routing_key: B,
     /// For [`Properties::parse`](crate::Properties::parse).
-    pub properties: Bytes,
-    pub body: Bytes,
+    pub properties: B,
+    pub body: B,
 }
 
 #[derive(Debug, Clone)]
@@ -163,6 +163,11 @@ impl Connection {
 
     /// Queues a mandatory publish, or refuses it whole.
     pub fn publish(&mut self, channel: Channel, content: &Content) -> Result<(), Error> {
+        let Content { exchange, routing_key, properties, body } = content;
+        self.publish_borrowed(channel, Content { exchange, routing_key, properties, body })
+    }
+
+    pub fn publish_borrowed(&mut self, channel: Channel, content: Content<&[u8]>) -> Result<(), Error> {
         let Content { exchange, routing_key, properties, body } = content;
         let (size, limit) = (properties.len() as u64, self.max_properties() as u64);
         if size > limit {

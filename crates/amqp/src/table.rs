@@ -1,5 +1,8 @@
 //! Field tables, read lazily: a nested table costs nothing until it is opened, however deep it is.
 
+use std::fmt::Display;
+use std::io::Write;
+
 use crate::Malformed;
 use crate::wire::{Cursor, put_long};
 
@@ -176,6 +179,13 @@ impl TableBuilder {
         Self(Vec::with_capacity(bytes))
     }
 
+    /// Starts with the entries of `table`, and has room for so many bytes more.
+    pub fn extending(table: Table<'_>, room: usize) -> Self {
+        let mut own = Self::with_capacity(table.0.len() + room);
+        own.0.extend_from_slice(table.0);
+        own
+    }
+
     pub fn field(&mut self, name: impl AsRef<[u8]>, field: Field<'_>) -> &mut Self {
         let name = name.as_ref();
         let name = name.get(..255).unwrap_or(name);
@@ -187,6 +197,20 @@ impl TableBuilder {
 
     pub fn text(&mut self, name: impl AsRef<[u8]>, text: impl AsRef<[u8]>) -> &mut Self {
         self.field(name, Field { tag: b'S', data: text.as_ref() })
+    }
+
+    /// As [`TableBuilder::text`], without making a string first.
+    pub fn display(&mut self, name: impl AsRef<[u8]>, text: impl Display) -> &mut Self {
+        self.long(name, b'S', |out| _ = write!(out, "{text}"))
+    }
+
+    /// A field of a type that has a length, whose data `fill` appends.
+    fn long(&mut self, name: impl AsRef<[u8]>, tag: u8, fill: impl FnOnce(&mut Vec<u8>)) -> &mut Self {
+        let start = self.field(name, Field { tag, data: &[] }).0.len();
+        fill(&mut self.0);
+        let length = (self.0.len() - start) as u32;
+        self.0[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        self
     }
 
     pub fn int(&mut self, name: impl AsRef<[u8]>, number: i64) -> &mut Self {
@@ -206,9 +230,7 @@ impl TableBuilder {
         name: impl AsRef<[u8]>,
         items: impl IntoIterator<Item = Field<'f>>,
     ) -> &mut Self {
-        let mut data = Vec::new();
-        items.into_iter().for_each(|item| item.write(&mut data));
-        self.field(name, Field { tag: b'A', data: &data })
+        self.long(name, b'A', |out| items.into_iter().for_each(|item| item.write(out)))
     }
 
     pub fn as_table(&self) -> Table<'_> {

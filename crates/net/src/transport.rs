@@ -73,6 +73,8 @@ impl Transport {
     pub fn flush_if_full(&mut self) {
         if self.outbox.len() >= READ_SIZE {
             self.flush();
+            // More is likely to follow, and growing by doubling would copy it again.
+            self.outbox.reserve(READ_SIZE + READ_SIZE / 2);
         }
     }
 

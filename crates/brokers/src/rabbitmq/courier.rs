@@ -1,15 +1,14 @@
 //! Publishing with confirms, so that each letter gets an outcome of its own.
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use foldhash::HashMap;
 use lazaret_amqp::{
     Channel, Closed, Connection, Content, Error as Failure, Event, Field, Property, Request, Table,
+    TableBuilder,
 };
 use lazaret_core::marks::EarlierLife;
 use lazaret_core::replay::{Outgoing, Skip};
@@ -17,7 +16,7 @@ use lazaret_core::{Error, LetterId, Message, Result, Uid};
 use lazaret_topology::OWN_PREFIX;
 
 use super::figures::SETTINGS_FRESH_FOR;
-use super::router::{Router, Way};
+use super::router::{BCC_OVERHEAD, Router, Way};
 use super::{FRESH_FOR, Rabbit};
 use crate::{Courier, Errand, Outcome, Route};
 
@@ -155,9 +154,7 @@ impl Publisher {
                 }
             }
             let Some(next) = self.queued.pop_front() else { break };
-            match content(&next, target.exchange.as_deref())
-                .and_then(|content| session.connection.publish(channel, &content))
-            {
+            match next.publish(&mut session.connection, channel, target.exchange.as_deref()) {
                 Ok(()) => {
                     if session.unconfirmed.is_empty() {
                         session.last_answer = Instant::now();
@@ -245,21 +242,29 @@ impl Publisher {
     }
 }
 
-fn content(Queued { target, way, letter, .. }: &Queued, temporary: Option<&str>) -> Result<Content, Failure> {
-    let Message { exchange, routing_key, body, .. } = letter.message.clone();
-    let (exchange, routing_key) = match way {
-        Way::ByName => (Bytes::new(), Bytes::copy_from_slice(target.as_bytes())),
-        Way::Bcc => (Bytes::new(), routing_key),
-        Way::Temporary => (Bytes::copy_from_slice(temporary.unwrap_or_default().as_bytes()), routing_key),
-        Way::Original => (exchange, routing_key),
-    };
-    let mut headers = Cow::Borrowed(&letter.headers);
-    if *way == Way::Bcc {
-        headers.to_mut().array("BCC", [Field { tag: b'S', data: target.as_bytes() }]);
+impl Queued {
+    fn publish(
+        &self,
+        connection: &mut Connection,
+        channel: Channel,
+        temporary: Option<&str>,
+    ) -> Result<(), Failure> {
+        let (Outgoing { message, headers, .. }, target) = (&self.letter, self.target.as_bytes());
+        let (exchange, routing_key): (&[u8], &[u8]) = match self.way {
+            Way::ByName => (b"", target),
+            Way::Bcc => (b"", &message.routing_key),
+            Way::Temporary => (temporary.unwrap_or_default().as_bytes(), &message.routing_key),
+            Way::Original => (&message.exchange, &message.routing_key),
+        };
+        let mut headers = TableBuilder::extending(headers.as_table(), BCC_OVERHEAD + target.len());
+        if self.way == Way::Bcc {
+            headers.array("BCC", [Field { tag: b'S', data: target }]);
+        }
+        let properties =
+            &message.view().properties.with(Property::Headers, headers.as_table().0).encode()?[..];
+        connection
+            .publish_borrowed(channel, Content { exchange, routing_key, properties, body: &message.body })
     }
-    let properties =
-        letter.message.view().properties.with(Property::Headers, headers.as_table().0).encode()?.into();
-    Ok(Content { exchange, routing_key, properties, body })
 }
 
 impl Session {

@@ -17,7 +17,7 @@ use crate::{Errand, Route};
 
 const CACHED_ROUTES: usize = 10_000;
 /// What a `BCC` header adds to the queue's name.
-const BCC_OVERHEAD: usize = 14;
+pub(super) const BCC_OVERHEAD: usize = 14;
 
 pub(super) struct MessageHeaders<'a>(pub(super) Table<'a>);
 
@@ -63,12 +63,7 @@ impl Router {
         {
             return Err(format!("its user_id is {claimed}, which the broker accepts only from that user or one with the impersonator tag").into());
         }
-        let copies = letter
-            .headers
-            .as_table()
-            .get("CC")
-            .filter(|_| self.errand.restore)
-            .and_then(|field| field.array());
+        let copies = self.errand.restore.then(|| letter.headers.as_table().get("CC")?.array()).flatten();
         let mut keys = vec![&letter.message.routing_key[..]];
         keys.extend(copies.into_iter().flatten().filter_map(|key| key.bytes()));
         let mut hash = Xxh3Default::new();

@@ -80,9 +80,9 @@ impl Outgoing {
             headers.field(header.name, header.field);
         }
         headers
-            .text(marks::ID, letter.uid.to_string())
+            .display(marks::ID, letter.uid)
             .text(marks::ORIGIN, target)
-            .text(marks::REPLAYS, (replays + 1).to_string());
+            .display(marks::REPLAYS, replays + 1);
         let known = |bytes: Option<Cow<'_, [u8]>>| {
             bytes.filter(|bytes| bytes.len() <= 255).map(|bytes| Bytes::from(bytes.into_owned()))
         };
@@ -110,7 +110,7 @@ impl Outgoing {
                 || (header.name == death::HEADER.as_bytes() && !death::is_sound(header.field)))
         };
         let mut headers = copy_headers(&letter.message, keep, on_stripped)?;
-        headers.text(marks::RESTORED, letter.uid.to_string());
+        headers.display(marks::RESTORED, letter.uid);
         if letter.message.is_jms() {
             marks::keep_message_id(&letter.message.view(), &mut headers);
         }
