@@ -214,7 +214,7 @@ impl Cursor {
     pub fn for_each_page<Page: Send>(
         &mut self,
         context: &Context,
-        load: impl Fn(&Vault, &[LetterId]) -> lazaret_vault::Result<Page> + Send,
+        load: impl Fn(&Vault, &Scan, &[Row]) -> lazaret_vault::Result<Page> + Send,
         mut visit: impl FnMut(Page) -> bool,
     ) -> Result<()> {
         let (sender, pages) = sync_channel(0);
@@ -222,7 +222,7 @@ impl Cursor {
             let loader = scope.spawn(move || {
                 let vault = context.vault();
                 while let rows @ [_, ..] = &self.next_rows(&vault)?[..]
-                    && sender.send(load(&vault, &ids(rows))?).is_ok()
+                    && sender.send(load(&vault, &self.scan, rows)?).is_ok()
                 {}
                 Ok(())
             });

@@ -17,7 +17,7 @@ use crate::{Error, Result, Vault};
 const CACHED_KINDS: usize = 1 << 14;
 
 /// What the letters of one fingerprint share.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Kind {
     pub(crate) fingerprint: i64,
     pub class: Arc<str>,

@@ -32,7 +32,7 @@ pub struct Past {
 const UNMATCHED: &str = "NOT EXISTS (SELECT 1 FROM twins JOIN letters AS again ON again.id = twins.letter
                          WHERE twin = letters.id AND again.died_at IN (letters.died_at, again.captured_at))";
 
-fn uid_at(row: &sql::Row<'_>, column: usize) -> Result<Uid> {
+pub(crate) fn uid_at(row: &sql::Row<'_>, column: usize) -> Result<Uid> {
     Ok(Uid { first_id: LetterId(row.get(column)?), nonce: row.get::<i64>(column + 1)? as u64 })
 }
 

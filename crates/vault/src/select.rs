@@ -1,12 +1,14 @@
 //! Finding letters without reading their messages.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use lazaret_core::{LetterId, Millis, State};
+use lazaret_core::{LetterId, Millis, State, Uid};
 use serde_json::json;
 
 use crate::append::message_key;
+use crate::lineage::uid_at;
 use crate::open::{array, id_array};
 use crate::sql::{self, ToSql};
 use crate::tallies::{code, state_at};
@@ -31,14 +33,25 @@ pub struct Filter {
 }
 
 #[derive(Debug, Clone)]
-pub struct Row {
+pub struct Row<K = Arc<Kind>> {
     pub id: LetterId,
     pub state: State,
     pub died_at: Millis,
     /// Bytes in the vault.
     pub size: u32,
     pub revision: u32,
-    pub kind: Arc<Kind>,
+    pub kind: K,
+    pub(crate) uid: Uid,
+    pub(crate) captured_at: Millis,
+    pub(crate) chunk: i64,
+    start: u32,
+}
+
+impl Row {
+    /// Where its record lies in its chunk.
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.size as usize
+    }
 }
 
 pub(crate) struct Tally {
@@ -64,6 +77,8 @@ pub struct Scan {
     /// The last id passed.
     pub after: LetterId,
     pub last: LetterId,
+    /// How many letters had been pruned when it began. Pruning moves the records of those that stay.
+    pub(crate) pruned: i64,
 }
 
 impl Scan {
@@ -81,31 +96,31 @@ impl Scan {
     }
 }
 
-/// A row of [`ROW`].
-struct Bare {
-    id: LetterId,
-    fingerprint: i64,
-    state: State,
-    died_at: Millis,
-    size: u32,
-    revision: u32,
+/// A row of [`ROW`], with its fingerprint as its kind.
+fn read_row(row: &sql::Row<'_>) -> Result<Row<i64>> {
+    Ok(Row {
+        id: LetterId(row.get(0)?),
+        kind: row.get(1)?,
+        state: state_at(row, 2)?,
+        died_at: row.get(3)?,
+        size: row.get(4)?,
+        revision: row.get(5)?,
+        uid: uid_at(row, 6)?,
+        captured_at: row.get(8)?,
+        chunk: row.get(9)?,
+        start: row.get(10)?,
+    })
 }
 
-impl Bare {
-    fn read(row: &sql::Row<'_>) -> Result<Self> {
-        Ok(Self {
-            id: LetterId(row.get(0)?),
-            fingerprint: row.get(1)?,
-            state: state_at(row, 2)?,
-            died_at: row.get(3)?,
-            size: row.get(4)?,
-            revision: row.get(5)?,
-        })
-    }
+/// The first and last of `ids`, if they are every id between, in order. A range is far cheaper than a list.
+pub(crate) fn unbroken_run(ids: &[LetterId]) -> Option<[i64; 2]> {
+    let run = [ids.first()?.0, ids.last()?.0];
+    ids.iter().map(|id| id.0).eq(run[0]..=run[1]).then_some(run)
 }
 
 const FEWEST_READ: usize = 256;
-const ROW: &str = "SELECT id, fingerprint, state, died_at, size, revision FROM letters";
+const ROW: &str = "SELECT id, fingerprint, state, died_at, size, revision,
+                          coalesce(imported_as, id), nonce, captured_at, chunk, start FROM letters";
 const WANTED: &str =
     "((1 << CAST(state AS INTEGER)) & ?1) <> 0 AND died_at >= ?2 AND died_at < ?3 AND id > ?4 AND id <= ?5";
 
@@ -156,6 +171,7 @@ impl Vault {
             after_start: filter.after.unwrap_or_default(),
             last: LetterId(last.min(self.counter("classified_through")?))
                 .min(filter.through.unwrap_or(LetterId(i64::MAX))),
+            pruned: self.counter("pruned")?,
         })
     }
 
@@ -177,11 +193,9 @@ impl Vault {
             );
             let parameters =
                 (scan.states, scan.deaths[0], scan.deaths[1], scan.after.0, scan.last.0, limit as i64, list);
-            let read = self.rows(&query, parameters, Bare::read)?;
+            let read = self.rows(&query, parameters, read_row)?;
             let passed = read.last().filter(|_| read.len() == limit).map_or(scan.last, |last| last.id);
-            found.extend(
-                read.into_iter().filter(|bare| scan.fingerprints.contains(&bare.fingerprint)).take(wanted),
-            );
+            found.extend(read.into_iter().filter(|row| scan.fingerprints.contains(&row.kind)).take(wanted));
             scan.after = found.last().filter(|_| found.len() == most).map_or(passed, |last| last.id);
         }
         self.with_kinds(found)
@@ -189,17 +203,32 @@ impl Vault {
 
     /// Those of `ids` that exist, in order.
     pub fn rows_of(&self, ids: &[LetterId]) -> Result<Vec<Row>> {
-        self.with_kinds(self.rows(
-            &format!("{ROW} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"),
-            [id_array(ids)],
-            Bare::read,
-        )?)
+        self.with_kinds(match unbroken_run(ids) {
+            _ if ids.is_empty() => Vec::new(),
+            Some(run) => self.rows(&format!("{ROW} WHERE id BETWEEN ? AND ? ORDER BY id"), run, read_row)?,
+            None => self.rows(
+                &format!("{ROW} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id"),
+                [id_array(ids)],
+                read_row,
+            )?,
+        })
     }
 
-    fn with_kinds(&self, rows: Vec<Bare>) -> Result<Vec<Row>> {
-        let kinds = self.kinds(rows.iter().map(|row| row.fingerprint))?;
-        let row = |Bare { id, fingerprint, state, died_at, size, revision }| {
-            Ok(Row { id, state, died_at, size, revision, kind: kinds.of(fingerprint)?.clone() })
+    fn with_kinds(&self, rows: Vec<Row<i64>>) -> Result<Vec<Row>> {
+        let kinds = self.kinds(rows.iter().map(|row| row.kind))?;
+        let row = |Row { id, state, died_at, size, revision, kind, uid, captured_at, chunk, start }| {
+            Ok(Row {
+                id,
+                state,
+                died_at,
+                size,
+                revision,
+                kind: kinds.of(kind)?.clone(),
+                uid,
+                captured_at,
+                chunk,
+                start,
+            })
         };
         rows.into_iter().map(row).collect()
     }

@@ -3,7 +3,7 @@
 use lazaret_core::{Letter, LetterId, State};
 
 use crate::open::{array, id_array};
-use crate::read::unbroken_run;
+use crate::select::unbroken_run;
 use crate::sql::ToSql;
 use crate::tallies::{Tallies, code, state_at};
 use crate::{Lease, Request, Result, Vault};

@@ -3,7 +3,6 @@
 use foldhash::HashMap;
 use lazaret_core::{LetterId, Millis, State};
 
-use crate::open::array;
 use crate::sql::{self, Value};
 use crate::{Error, Result, Vault};
 
@@ -69,26 +68,22 @@ impl Tallies {
                first_death = least(old.first_death, excluded.first_death), last_death = greatest(old.last_death, excluded.last_death)",
             in_order(added),
         )?;
-        let [from, to] = self.vacated.unwrap_or_default();
-        let removed = self
-            .removed
-            .iter()
-            .map(|((fingerprint, state), letters)| [*fingerprint, code(*state), *letters, from, to]);
+        let removed = || {
+            self.removed.iter().map(|((fingerprint, state), letters)| [*fingerprint, code(*state), *letters])
+        };
         vault.execute_for_each(
-            "UPDATE tallies SET letters = letters - ?3, first_id = CASE WHEN letters <= ?3 THEN 0 ELSE (
+            "DELETE FROM tallies WHERE fingerprint = ? AND state = ? AND letters <= ?",
+            in_order(removed()),
+        )?;
+        let [from, to] = self.vacated.unwrap_or_default();
+        vault.execute_for_each(
+            "UPDATE tallies SET letters = letters - ?3, first_id = (
                SELECT id FROM letters INDEXED BY letters_by_fingerprint
                WHERE fingerprint = ?1 AND id >= CASE WHEN first_id BETWEEN ?4 AND ?5 THEN ?5 ELSE first_id END AND state = ?2
-               ORDER BY id LIMIT 1) END
+               ORDER BY id LIMIT 1)
              WHERE fingerprint = ?1 AND state = ?2",
-            in_order(removed),
-        )?;
-        if !self.removed.is_empty() {
-            let statement =
-                "DELETE FROM tallies WHERE letters <= 0 AND fingerprint IN (SELECT value FROM json_each(?))";
-            vault
-                .execute(statement, [array(self.removed.into_keys().map(|(fingerprint, _)| fingerprint))])?;
-        }
-        Ok(())
+            in_order(removed().map(|[fingerprint, state, letters]| [fingerprint, state, letters, from, to])),
+        )
     }
 }
 

@@ -164,9 +164,12 @@ fn pruning_keeps_the_neighbours_whole_and_what_is_needed_to_mark_duplicates() {
         vault.decide(&odd, &State::ALL, State::Archived).unwrap();
         assert_eq!(vault.prune(&ids(1..=2000), &[State::Archived]).unwrap(), 0);
         vault.forget_unsettled(&source()).unwrap();
+        let mut scan = vault.scan(&Filter::default()).unwrap();
+        let rows = vault.next_rows(&mut scan, 2000).unwrap();
         assert_eq!(vault.prune(&ids(1..=2000), &[State::Archived]).unwrap(), 1000);
-        let left = vault.load(&ids(1..=2000)).unwrap();
-        assert!(left.iter().map(|letter| letter.message.clone()).eq((2..=2000).step_by(2).map(message)));
+        for left in [vault.load(&ids(1..=2000)).unwrap(), vault.load_rows(&scan, &rows).unwrap()] {
+            assert!(left.iter().map(|letter| letter.message.clone()).eq((2..=2000).step_by(2).map(message)));
+        }
         assert_eq!(vault.verify().unwrap(), [""; 0]);
     });
 }

@@ -45,8 +45,8 @@ pub(crate) trait Database: Send {
 
     fn execute(&self, statement: &str, parameters: &[&dyn ToSql]) -> Result<usize>;
 
-    /// Runs a `SELECT`, an `INSERT` with `VALUES`, or an `UPDATE` with `WHERE`, for each of the sets of parameters
-    /// that lie one after another in `values`. A server is asked only once. No two sets may change one row.
+    /// Runs a `SELECT`, an `INSERT` with `VALUES`, or an `UPDATE` or `DELETE` with `WHERE`, for each of the sets of
+    /// parameters that lie one after another in `values`. A server is asked only once. No two sets may change one row.
     fn each_set(
         &self,
         statement: &str,

@@ -11,10 +11,10 @@ pub use format::Record;
 pub(crate) use import::message_in;
 pub use import::{ImportReport, import};
 use lazaret_core::{Error, Letter, LetterId, Masker, Result};
-use lazaret_vault::{Past, Vault};
+use lazaret_vault::{Past, Row, Scan, Vault};
 
 use crate::context::Context;
-use crate::selection::Cursor;
+use crate::selection::{Cursor, ids};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -32,9 +32,9 @@ pub fn export(
     masker: &Masker,
     output: &mut dyn Write,
 ) -> Result<u64> {
-    let load = |vault: &Vault, ids: &[LetterId]| match format {
-        Format::Csv => Ok((vault.load(ids)?, HashMap::default())),
-        Format::Jsonl => Ok((vault.load_as_delivered(ids)?, vault.pasts(ids)?)),
+    let load = |vault: &Vault, scan: &Scan, rows: &[Row]| match format {
+        Format::Csv => Ok((vault.load_rows(scan, rows)?, HashMap::default())),
+        Format::Jsonl => Ok((vault.load_as_delivered(&ids(rows))?, vault.pasts(&ids(rows))?)),
     };
     let (mut exported, mut written) =
         (0, if format == Format::Csv { csv::write_heading(output) } else { Ok(()) });

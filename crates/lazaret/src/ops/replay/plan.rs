@@ -103,7 +103,7 @@ impl Plan {
 
     fn add_letters(&mut self, context: &Context, cursor: &mut Cursor) -> Result<()> {
         let (mut numbers, mut digest) = (HashMap::default(), Xxh3Default::new());
-        cursor.for_each_page(context, Vault::load, |letters| {
+        cursor.for_each_page(context, Vault::load_rows, |letters| {
             for letter in &letters {
                 if let Err(reason) = self.add_letter(letter, &mut numbers, &mut digest) {
                     self.report.skip(&reason, 1);

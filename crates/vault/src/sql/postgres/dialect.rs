@@ -54,21 +54,24 @@ pub(super) fn for_arrays(sql: &str, parameters: &[Type]) -> String {
         .zip(parameters)
         .map(|(number, kind)| (format!("CAST(? AS {kind}[])"), format!("p{number}")))
         .unzip();
-    let from = format!("FROM unnest({}) AS sets({})", arrays.join(", "), names.join(", "));
+    let sets = format!("unnest({}) AS sets({})", arrays.join(", "), names.join(", "));
     let sql = number_parameters(sql, "sets.p");
     let (action, on_conflict) = sql.split_at(sql.find(" ON CONFLICT ").unwrap_or(sql.len()));
     match (action.split_once(" VALUES ("), sql.rsplit_once(" WHERE ")) {
         (Some((insert, values)), _) => {
             format!(
-                "{insert} SELECT {} {from}{on_conflict}",
+                "{insert} SELECT {} FROM {sets}{on_conflict}",
                 values.trim_end().strip_suffix(')').unwrap_or(values)
             )
         }
         (_, Some((update, condition))) if sql.starts_with("UPDATE ") => {
-            format!("{update} {from} WHERE {condition}")
+            format!("{update} FROM {sets} WHERE {condition}")
+        }
+        (_, Some((delete, condition))) if sql.starts_with("DELETE ") => {
+            format!("{delete} USING {sets} WHERE {condition}")
         }
         // The offset keeps the planner from making a join of it, so the rows come in the order of their sets.
-        _ => format!("SELECT found.* {from}, LATERAL (SELECT * FROM ({sql}) AS one OFFSET 0) AS found"),
+        _ => format!("SELECT found.* FROM {sets}, LATERAL (SELECT * FROM ({sql}) AS one OFFSET 0) AS found"),
     }
 }
 
