@@ -13,10 +13,10 @@ use super::Status;
 use super::args::SelectionArgs;
 use super::replay::skip_lines;
 use super::session::Session;
-use super::terminal::{say, warn};
+use super::terminal::say;
+use super::upkeep::select;
 use crate::ops::document::merged;
 use crate::ops::edit::{self, Edit};
-use crate::ops::upkeep::freeze;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -101,8 +101,7 @@ fn open_editor(session: &Session, letter: &Letter) -> Result<Bytes> {
 pub(super) async fn edit(session: &Session, args: EditArgs) -> Result<Status> {
     let selection = args.selection.required()?.or_states(&[State::Captured]);
     let context = session.context()?;
-    let frozen = freeze(&context, &selection, u64::MAX)?;
-    frozen.warning.iter().for_each(warn);
+    let frozen = select(&context, &selection, u64::MAX)?;
     let mut edit = Edit {
         jq: args.jq,
         body: None,

@@ -16,6 +16,7 @@ use super::terminal::{say, warn};
 use crate::context::Context;
 use crate::ops::document::merged;
 use crate::ops::upkeep::{Decision, Frozen, decide, freeze};
+use crate::selection::Selection;
 use crate::time::{local, parse_duration, spoken};
 
 #[derive(Args)]
@@ -72,6 +73,13 @@ enum VaultAction {
     },
 }
 
+/// Warns of the letters that it leaves out, before any plan is shown.
+pub(super) fn select(context: &Context, selection: &Selection, most_bytes: u64) -> Result<Frozen> {
+    let frozen = freeze(context, selection, most_bytes)?;
+    frozen.warning.iter().for_each(warn);
+    Ok(frozen)
+}
+
 /// `action` is the command, and `done` the word for what it does to a letter.
 async fn carry_out(
     session: &Session,
@@ -81,7 +89,6 @@ async fn carry_out(
     frozen: &Frozen,
     decision: Decision,
 ) -> Result<Status> {
-    frozen.warning.iter().for_each(warn);
     // Without a plan nobody was asked, so a letter that has changed its state since must stay as it is.
     let is_idle = match &decision {
         Decision::Settle(from, _) => frozen.count_in(from) == 0,
@@ -114,7 +121,7 @@ pub(super) async fn settle(session: &Session, args: SettleArgs) -> Result<Status
         return Err(Error::input("settle a letter as captured, replayed, restored or archived"));
     }
     let context = session.context()?;
-    let frozen = freeze(&context, &selection, u64::MAX)?;
+    let frozen = select(&context, &selection, u64::MAX)?;
     // A letter that was sent can be made sendable again, but a waiting one is never marked as sent.
     let (from, in_words) = match to {
         State::Captured => {
@@ -153,7 +160,7 @@ pub(super) async fn archive(session: &Session, args: ArchiveArgs) -> Result<Stat
         false => (["archive", "archived"], &[State::Captured][..], Decision::Archive),
     };
     let (selection, context) = (args.selection.required()?.or_states(states), session.context()?);
-    let frozen = freeze(&context, &selection, u64::MAX)?;
+    let frozen = select(&context, &selection, u64::MAX)?;
     let archived = frozen.count_in(&[State::Archived]);
     let planned = if args.undo { archived } else { frozen.ids.len() as u64 - archived };
     if !session.terminal.approve_harmless(format!("Would {} {}.", words[0], counted(planned, "letter")))? {
@@ -185,7 +192,7 @@ pub(super) async fn prune(session: &Session, args: PruneArgs) -> Result<Status> 
     let context = session.context()?;
     let size = context.vault().size()?;
     let frozen =
-        freeze(&context, &selection, args.max_size.map_or(u64::MAX, |most| size.saturating_sub(most)))?;
+        select(&context, &selection, args.max_size.map_or(u64::MAX, |most| size.saturating_sub(most)))?;
     let mut plan = vec![format!(
         "Delete {} ({}) from the vault for good.",
         counted(frozen.ids.len() as u64, "letter"),

@@ -175,6 +175,9 @@ fn a_plan_counts_only_the_letters_that_it_can_change() {
         .says("only for letters that are in doubt")
         .never_says("Settle 1");
     cli.run("archive --id L1 --undo --dry-run").says("Would unarchive 0 letters");
+    for command in ["settle --as archived --state captured", "archive", "prune --include-undecided"] {
+        cli.run(&format!("{command} --where '.body + 1' --dry-run")).says("--where failed on 1 letter");
+    }
 }
 
 #[test]
