@@ -29,6 +29,8 @@ pub struct Selection {
     pub condition: Option<String>,
     /// Letter ids or message ids.
     pub ids: Vec<String>,
+    /// Whether one of `ids` that names no letter is an error.
+    pub needs_every_id: bool,
     pub limit: Option<u64>,
 }
 
@@ -92,7 +94,15 @@ impl Selection {
     }
 
     pub fn open(&self, vault: &Vault, config: &Arc<Config>) -> Result<Cursor> {
-        let named: Vec<_> = self.ids.iter().map(|id| find_letters(vault, id)).collect::<Result<_>>()?;
+        let named: Vec<Vec<LetterId>> =
+            self.ids.iter().map(|id| find_letters(vault, id)).collect::<Result<_>>()?;
+        if self.needs_every_id
+            && let Some((id, _)) = self.ids.iter().zip(&named).find(|(_, letters)| letters.is_empty())
+        {
+            return Err(Error::input(format!(
+                "no letter has the id or message id {id:?}; give --id once for each, as `lazaret list` shows them"
+            )));
+        }
         let mut cursor = Cursor::new(
             vault,
             config,

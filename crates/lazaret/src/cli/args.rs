@@ -217,7 +217,7 @@ impl SelectionArgs {
             after,
             through,
         };
-        Ok(Selection { filter, search, condition, ids: id, limit })
+        Ok(Selection { filter, search, condition, ids: id, needs_every_id: false, limit })
     }
 
     /// For commands that change letters, where selecting nothing must not mean everything.
@@ -226,7 +226,7 @@ impl SelectionArgs {
             true => Err(Error::input(
                 "say which letters, such as --class ID from `lazaret classes`, or pass --all",
             )),
-            false => self.selection(),
+            false => Ok(Selection { needs_every_id: true, ..self.selection()? }),
         }
     }
 

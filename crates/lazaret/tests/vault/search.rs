@@ -20,6 +20,8 @@ fn search_finds_text_however_it_is_stored_and_in_every_state() {
         with(rejected(json!("100% a_b")), "/properties", "message_id", "Ord-77"),
         with_header(rejected(json!({ "Message": r#"{"name":"M\u00fcller"}"# })), "price", 19.99),
     ]);
+    cli.run("archive --id L3 --id L1,L2").exits(2).says("\"L1,L2\"; give --id once for each");
+    assert_eq!(cli.ids("--id L1,L2"), "");
     cli.ok("archive --id L1");
     let cases = [
         ("zürich/nord", "L1 L2 L3 L4"),
