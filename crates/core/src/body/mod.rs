@@ -152,6 +152,18 @@ impl<'a> Unpacked<'a> {
         }
     }
 
+    /// Whether an object has a key twice, so that `parsed`, the body as JSON, has only the last of its values.
+    pub fn repeats_a_key(&self, parsed: &Value) -> bool {
+        fn count(value: &Value) -> usize {
+            match value {
+                Value::Array(items) => 1 + items.iter().map(count).sum::<usize>(),
+                Value::Object(fields) => 1 + fields.values().map(count).sum::<usize>(),
+                _ => 1,
+            }
+        }
+        self.text().is_some_and(|text| structured::values_in_json(text.as_bytes()) > count(parsed))
+    }
+
     pub(crate) fn claims_json(&self, text: &str) -> bool {
         self.claim == Claim::Json || text.trim_start().starts_with(['{', '['])
     }

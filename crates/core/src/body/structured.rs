@@ -47,6 +47,10 @@ pub(super) fn is_too_dense_json(mut bytes: &[u8]) -> bool {
     bytes.len() > MOST_VALUES && std::iter::from_fn(|| step_in_json(&mut bytes)).nth(MOST_VALUES).is_some()
 }
 
+pub(super) fn values_in_json(mut bytes: &[u8]) -> usize {
+    std::iter::from_fn(|| step_in_json(&mut bytes)).count()
+}
+
 /// Passes a plain value or the opening of an array or an object, with any key before it.
 fn step_in_json(bytes: &mut &[u8]) -> Option<()> {
     let is_between = |byte: &u8| byte.is_ascii_whitespace() || b",:]}".contains(byte);

@@ -102,6 +102,9 @@ fn rewrite(message: &Message, format: &str, old: &Value, answer: jq::Answer) -> 
     keep_order(old, &mut new);
     let text = new.as_str().filter(|_| format != "JSON").map_or_else(|| new.to_string(), Into::into);
     repack(message, |unpacked| {
+        if format == "JSON" && unpacked.repeats_a_key(old) {
+            return Err("its body has a key twice, and jq would drop one; use --editor".into());
+        }
         let unfit = |charset| format!("the result cannot be written in its charset, {charset}").into();
         let is_narrow_json = format == "JSON" && unpacked.charset.name() != "UTF-8";
         let text = if is_narrow_json { escaped_as_before(&text, unpacked) } else { text };

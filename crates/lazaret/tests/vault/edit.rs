@@ -30,6 +30,18 @@ fn an_item_that_moves_keeps_the_order_of_its_fields() {
 }
 
 #[test]
+fn a_body_with_a_key_twice_is_skipped() {
+    let cli = Cli::new();
+    let twice = r#"{"a":1,"m":[{"k":1,"k":2}]}"#;
+    cli.add(
+        [twice, r#"{ "a" : 1, "m": [{"k": "\":,"}, {"k": [[], {}, ""]}] }"#]
+            .map(|body| record(body, "rejected", 0)),
+    );
+    cli.run("edit --all --yes --jq '.a = 2'").exits(1).says("1 letter edited").says("a key twice");
+    assert_eq!(cli.raw_body("L1"), twice.as_bytes());
+}
+
+#[test]
 fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
     let cli = Cli::new();
     let latin = with(
