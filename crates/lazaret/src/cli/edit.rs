@@ -45,13 +45,21 @@ fn parse_header(text: &str) -> Result<(String, Value)> {
         .split_once('=')
         .filter(|(name, _)| !["", ":"].contains(name))
         .ok_or_else(|| Error::input("write NAME=TEXT, or NAME:=JSON"))?;
-    match name.strip_suffix(':') {
-        Some(name) => Ok((
-            name.into(),
-            serde_json::from_str(value)
-                .map_err(|cause| Error::input(format!("what follows := is not JSON: {cause}")))?,
-        )),
-        None => Ok((name.into(), value.into())),
+    let Some(name) = name.strip_suffix(':') else { return Ok((name.into(), value.into())) };
+    let value: Value = serde_json::from_str(value)
+        .map_err(|cause| Error::input(format!("what follows := is not JSON: {cause}")))?;
+    match fits_a_header(&value) {
+        true => Ok((name.into(), value)),
+        false => Err(Error::input("a header holds no number beyond int64 or a double; set it as text")),
+    }
+}
+
+fn fits_a_header(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.is_i64() || number.is_f64(),
+        Value::Array(items) => items.iter().all(fits_a_header),
+        Value::Object(fields) => fields.values().all(fits_a_header),
+        _ => true,
     }
 }
 

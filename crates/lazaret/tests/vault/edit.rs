@@ -112,6 +112,9 @@ fn headers_are_set_and_removed_and_an_editor_changes_one_body() {
         ["old", "kept", "text", "number"].map(|name| letter["header_types"][name].as_str()),
         [None, Some("int64"), Some("string"), Some("int64")]
     );
+    for wide in ["9223372036854775808", "[-9223372036854775809]"] {
+        cli.run(&format!("edit --id L1 --yes --set-header 'n:={wide}'")).exits(2).says("set it as text");
+    }
     cli.run("edit --all --editor --yes").exits(2).says("one letter");
     cli.ok("edit --id L1 --editor");
     assert_eq!((cli.raw_body("L1"), &cli.ok("show L1")["revision"]), (b"{\"a\":2}".to_vec(), &json!(2)));
