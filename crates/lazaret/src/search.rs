@@ -28,7 +28,7 @@ impl Search {
             _ => format!(r#"(?:{}|(?-u:(?:\\+u[0-9a-f]{{4}}){{1,2}}|\\+["\\/bfnrt]))"#, literal(character)),
         };
         let mut coarse: String = needle.chars().map(or_escaped).collect();
-        // A number in a header is stored in binary. An integer ends in the same bytes in either wide type.
+        // A number or a boolean in a header is stored in binary. An integer ends alike in either wide type.
         let integer = needle
             .parse::<i64>()
             .map(|number| number.to_be_bytes()[if i16::try_from(number).is_ok() { 6 } else { 4 }..].to_vec());
@@ -36,7 +36,8 @@ impl Search {
             needle.parse::<f64>().map(|number| number.to_be_bytes().to_vec()),
             needle.parse::<f32>().map(|number| number.to_be_bytes().to_vec()),
         ];
-        for stored in [integer.ok(), double.ok(), single.ok()].into_iter().flatten() {
+        let boolean = needle.to_ascii_lowercase().parse::<bool>().map(|truth| vec![b't', u8::from(truth)]);
+        for stored in [integer.ok(), double.ok(), single.ok(), boolean.ok()].into_iter().flatten() {
             let bytes: String = stored.iter().map(|byte| format!(r"\x{byte:02x}")).collect();
             coarse = format!("{coarse}|(?-iu:{bytes})");
         }
@@ -91,7 +92,8 @@ impl Search {
             Value::Object(map) => {
                 map.iter().any(|(name, value)| self.exact.is_match(name.as_bytes()) || self.is_in(value))
             }
-            Value::Null | Value::Bool(_) => false,
+            Value::Bool(truth) => self.exact.is_match(if *truth { "true" } else { "false" }.as_bytes()),
+            Value::Null => false,
         }
     }
 }

@@ -19,6 +19,8 @@ fn search_finds_text_however_it_is_stored_and_in_every_state() {
         with_header(rejected(json!({})), "invoice", 7_654_321),
         with(rejected(json!("100% a_b")), "/properties", "message_id", "Ord-77"),
         with_header(rejected(json!({ "Message": r#"{"name":"M\u00fcller"}"# })), "price", 19.99),
+        with_header(record(r#""\u003Ca\u002Bb\u0026\u0027\u003E""#, "rejected", 0), "urgent", true),
+        with_header(rejected(json!({})), "urgent", false),
     ]);
     cli.run("archive --id L3 --id L1,L2").exits(2).says("\"L1,L2\"; give --id once for each");
     assert_eq!(cli.ids("--id L1,L2"), "");
@@ -33,6 +35,9 @@ fn search_finds_text_however_it_is_stored_and_in_every_state() {
         ("invoice", "L5"),
         ("müller", "L7"),
         ("19.99", "L7"),
+        ("<a+b&", "L8"),
+        ("True", "L8"),
+        ("false", "L9"),
     ];
     for (text, found) in cases {
         assert_eq!(cli.ids(&format!("--search '{text}'")), found, "{text}");
