@@ -14,12 +14,16 @@ const DEFAULT_FIELDS: &[&str] = &[
     "passphrase",
     "pwd",
     "secret",
+    "secrets",
     "token",
+    "tokens",
     "api_key",
+    "api_keys",
     "access_key",
     "private_key",
     "authorization",
     "cookie",
+    "cookies",
     "credential",
     "credentials",
     "card_number",
@@ -74,6 +78,23 @@ fn nested_length(text: &str) -> usize {
 fn password_length(text: &str) -> usize {
     let ends_host = |character: char| character.is_whitespace() || "/?\"'<>".contains(character);
     text[..text.find(ends_host).unwrap_or(text.len())].rfind('@').unwrap_or(0)
+}
+
+/// Of the value that `text` starts with. An unquoted one goes on through `,` and `)`, up to the next name.
+fn value_length(text: &str, value: &Regex, assignment: &Regex) -> usize {
+    let (first, rest) = text.split_at(value.find(text).map_or(0, |value| value.len()));
+    if first.ends_with(['"', '\'']) || !rest.starts_with([',', ')']) {
+        return first.len();
+    }
+    let rest = &rest[..assignment.find(rest).map_or(rest.len(), |next| next.start())];
+    let ends = |character: char| character.is_whitespace() || "&;<>\"'\\}".contains(character);
+    first.len()
+        + rest.split(ends).next().unwrap_or_default().trim_end_matches([',', '(', ')', '.', ':']).len()
+}
+
+/// As in `max_tokens=4096`.
+fn is_count(name: &str, value: &str) -> bool {
+    value.parse::<u32>().is_ok() && name.to_ascii_lowercase().ends_with("tokens")
 }
 
 #[derive(Debug, Clone)]
@@ -156,7 +177,8 @@ impl Masker {
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Object(map) => {
                 for (name, value) in map {
-                    if self.is_sensitive(name) && !value.is_null() {
+                    let counts = matches!(&*value, Value::Number(number) if is_count(name, number.as_str()));
+                    if self.is_sensitive(name) && !value.is_null() && !counts {
                         *value = MASK.into()
                     } else {
                         self.value(value)
@@ -187,7 +209,10 @@ impl Masker {
                 }
                 (_, Some(name)) if self.is_sensitive(name.as_str()) => match rest.starts_with(['{', '[']) {
                     true => nested_length(rest),
-                    false => value.find(rest).map_or(0, |value| value.len()),
+                    false => match value_length(rest, value, assignment) {
+                        length if is_count(name.as_str(), &rest[..length]) => 0,
+                        length => length,
+                    },
                 },
                 (None, None) => password_length(rest),
                 _ => 0,
@@ -216,6 +241,17 @@ mod tests {
         assert_eq!(
             value,
             json!({"shipping": 1, "a": [{"cardPin": "***", "X-API-Key": "***", "email": "***", "token": "t"}]})
+        );
+    }
+
+    #[test]
+    fn masks_plurals_but_no_count_of_tokens() {
+        let mut value =
+            json!({"tokens": ["t"], "appSecrets": "s", "passwords": 1, "max_tokens": 9, "pins": 2});
+        Masker::new(&[], &[]).value(&mut value);
+        assert_eq!(
+            value,
+            json!({"tokens": "***", "appSecrets": "***", "passwords": "***", "max_tokens": 9, "pins": 2})
         );
     }
 
@@ -263,6 +299,10 @@ mod tests {
                 "amqp://u:p@h:1/v redis://:p@h http://h:1/a@b",
                 "amqp://u:***@h:1/v redis://:***@h http://h:1/a@b",
             ),
+            ("pwd=a,b)c failed (pin=1).", "pwd=*** failed (pin=***)."),
+            ("pwd=a,b,n=1,token='x y',z", "pwd=***,n=1,token=***,z"),
+            (r#"\"cvv\":12,\"n\":1"#, r#"\"cvv\":***,\"n\":1"#),
+            ("max_tokens=9,tokens=a,b", "max_tokens=9,tokens=***"),
             ("Cookie: a=1; session=s failed", "Cookie: *** failed"),
             ("iban: GB29 NWBK 6016 1331 9268 19 failed", "iban: *** failed"),
             (r#"pwd=Some("p") pin=u'1' n=1"#, "pwd=***) pin=*** n=1"),
