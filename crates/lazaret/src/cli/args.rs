@@ -147,7 +147,7 @@ pub(super) struct SelectionArgs {
     /// Text in the body, the headers or an id, in any case
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     search: Option<String>,
-    /// A jq condition on what `show --json` prints, such as '.body.amount > 100'
+    /// A jq condition on a letter's fields, such as '.body.amount > 100'
     #[arg(long = "where", value_name = "JQ")]
     condition: Option<String>,
     /// A letter id or a message id
