@@ -88,6 +88,19 @@ fn a_patch_keeps_the_limit_of_what_may_be_a_work_queue_and_the_rest_of_a_templat
 }
 
 #[test]
+fn a_policy_that_the_broker_refuses_is_itself_patched() {
+    let mut definitions = gateway("3.13.7");
+    definitions["policies"] =
+        json!([{ "name": "free", "pattern": "^${NAME}", "definition": { "delivery-limit": -1 } }]);
+    let cli = with_file(definitions.clone());
+    cli.run("check defs.json --set NAME=work").exits(1).says("the broker refuses it");
+    cli.patch("defs.json --set NAME=work");
+    definitions["policies"][0]["definition"]["delivery-limit"] = 1_000_000.into();
+    assert_eq!(serde_json::from_str::<Value>(&cli.read("defs.json")).unwrap(), definitions);
+    assert_eq!(cli.hazards("defs.json --set NAME=work"), NONE);
+}
+
+#[test]
 fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     let cli = Cli::new();
     let write = |entries: &str, rest: &str| {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lazaret_topology::OWN_PREFIX;
 use serde_json::{Value, json};
 
 use super::file::replace_bare;
@@ -46,6 +47,15 @@ impl DefinitionsFile<'_> {
                 && let Some(written) = entry.get_mut("arguments").and_then(Value::as_object_mut)
             {
                 written.retain(|key, _| arguments.contains_key(key));
+                continue;
+            }
+            // Of a policy that is not ours, only the limit ever changes.
+            if let Step::SetPolicy { policy, .. } = step
+                && !policy.name.starts_with(OWN_PREFIX)
+                && let Some(limit) = policy.definition.get("delivery-limit")
+                && let Some(written) = entry.pointer_mut("/definition/delivery-limit")
+            {
+                *written = limit.clone();
                 continue;
             }
             for (key, value) in fields.as_object().into_iter().flatten() {
