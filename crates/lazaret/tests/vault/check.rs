@@ -185,6 +185,11 @@ fn files_as_people_save_them_give_the_same_findings_and_a_patch_that_applies() {
         cli.patch("defs.json");
         assert_eq!(cli.hazards("defs.json"), NONE, "{text}");
     }
+    for path in ["./defs.json", "\"$(pwd)/defs.json\""] {
+        cli.write("defs.json", &clean);
+        cli.patch(path);
+        assert_eq!(cli.hazards("defs.json"), NONE, "{path}");
+    }
     cli.write(
         "defs.json",
         [0xff, 0xfe].into_iter().chain(clean.encode_utf16().flat_map(u16::to_le_bytes)).collect::<Vec<_>>(),

@@ -34,7 +34,7 @@ pub fn check_file(path: &Path, request: &Request, context: Option<&Context>) -> 
     audit.subject = format!("{}: {}", path.display(), audit.subject);
     audit.patch = request
         .wants_fixes
-        .then(|| sources.iter().map(|source| patch(source, &edits)).collect::<Result<_>>())
+        .then(|| sources.iter().map(|source| patch(source, &edits, request)).collect::<Result<_>>())
         .transpose()?;
     Ok(audit)
 }
@@ -107,7 +107,7 @@ fn with_imports(first: SourceFile, request: &Request, report: &mut Report) -> Re
     Ok(sources)
 }
 
-fn patch(source: &SourceFile, edits: &[Edit]) -> Result<String> {
+fn patch(source: &SourceFile, edits: &[Edit], request: &Request) -> Result<String> {
     if edits.iter().all(|edit| edit.file != source.name) {
         return Ok(String::new());
     }
@@ -120,5 +120,14 @@ fn patch(source: &SourceFile, edits: &[Edit]) -> Result<String> {
     let changes = similar::TextDiff::configure()
         .timeout(std::time::Duration::from_secs(10))
         .diff_lines(&before, &after);
-    Ok(changes.unified_diff().header(&source.name, &source.name).to_string())
+    // The server finds an upload's path in the answer, and takes its folder out.
+    let name =
+        below_here(&source.name).filter(|_| request.follows_imports).unwrap_or_else(|| source.name.clone());
+    Ok(changes.unified_diff().header(&name, &name).to_string())
+}
+
+/// `git apply` takes no path that is absolute, or has `.` or `..` in it.
+fn below_here(name: &str) -> Option<String> {
+    let [file, here] = [name, "."].map(|path| Path::new(path).canonicalize().ok());
+    Some(file?.strip_prefix(here?).ok()?.display().to_string())
 }
