@@ -101,6 +101,21 @@ fn a_policy_that_the_broker_refuses_is_itself_patched() {
 }
 
 #[test]
+fn a_patch_keeps_a_ttl_that_moves_dead_letters_on() {
+    let into = |name: &str| json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": name });
+    let mut timed = into("work.parking");
+    timed["x-message-ttl"] = 5000.into();
+    timed["x-expires"] = 60000.into();
+    let queues =
+        [queue("work", into("work.dlq")), queue("work.dlq", timed), queue("work.parking", json!({}))];
+    let cli = with_file(json!({ "queues": queues }));
+    assert_eq!(cli.hazards("defs.json"), ["dlq-discards work.dlq"]);
+    cli.patch("defs.json");
+    assert_eq!(cli.hazards("defs.json"), NONE);
+    assert!(cli.read("defs.json").contains("x-message-ttl"));
+}
+
+#[test]
 fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     let cli = Cli::new();
     let write = |entries: &str, rest: &str| {

@@ -1,5 +1,5 @@
 use lazaret_topology::{Layer, Overflow, Queue, Role, Settings};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{BLANK, Rule};
 use crate::check::rabbitmq::Scene;
@@ -47,8 +47,14 @@ fn check(scene: &Scene<'_>, queue: &Queue) -> Option<Finding> {
         .then(|| losses(scene, queue, &queue.settings))
         .filter(|found| !found.is_empty())?;
     let message = format!("This dead-letter queue {}", found.join(", and "));
-    let finding = Finding::new(Severity::Loss, message, "Take the TTL, expiry and length limit off it");
-    let keys = json!({ "message-ttl": null, "expires": null, "max-length": null, "max-length-bytes": null });
+    let mut keys = json!({ "expires": null, "max-length": null, "max-length-bytes": null });
+    let fix = if scene.has_way_on(queue) {
+        "Take the expiry and length limit off it"
+    } else {
+        keys["message-ttl"] = Value::Null;
+        "Take the TTL, expiry and length limit off it"
+    };
+    let finding = Finding::new(Severity::Loss, message, fix);
     Some(scene.mend_dead_letter_queue(finding, queue, (Layer::Keep, keys), |settings| {
         losses(scene, queue, settings).is_empty()
     }))
