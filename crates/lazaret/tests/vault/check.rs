@@ -116,6 +116,16 @@ fn a_patch_keeps_a_ttl_that_moves_dead_letters_on() {
 }
 
 #[test]
+fn a_queue_has_the_type_that_an_import_gives_it() {
+    let queues = json!([{ "name": "a", "type": "quorum" }, { "name": "b", "type": "classic" }]);
+    let cli = with_file(json!({ "queues": queues }));
+    cli.run("check defs.json").exits(0).says("or set x-queue-type (a)");
+    let cli = with_file(json!({ "metadata": { "default_queue_type": "quorum" }, "queues": queues }));
+    cli.run("check defs.json").says("or set x-queue-type (b)");
+    assert_eq!(cli.hazards("defs.json"), ["limit-without-dead-letter a", "limit-without-dead-letter b"]);
+}
+
+#[test]
 fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     let cli = Cli::new();
     let write = |entries: &str, rest: &str| {

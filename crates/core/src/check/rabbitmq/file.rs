@@ -24,6 +24,8 @@ pub struct DefinitionsFile<'f> {
     /// As the file states it.
     pub version: Option<String>,
     pub vhosts: Vec<Vhost>,
+    /// Queues with no `x-queue-type`, whose `type` is not the one that an import gives them.
+    pub mistyped: Vec<String>,
     /// Where each list lies, and each of its queues and policies, by list, vhost and name.
     pub(super) lists: BTreeMap<String, Range<usize>>,
     pub(super) entries: HashMap<(&'static str, String, String), Range<usize>>,
@@ -116,6 +118,7 @@ impl<'f> DefinitionsFile<'f> {
             source,
             version: head["rabbitmq_version"].as_str().or(head["rabbit_version"].as_str()).map(Into::into),
             vhosts: Vec::new(),
+            mistyped: Vec::new(),
             lists: top.iter().map(|(key, raw)| (key.clone(), reader.span(raw))).collect(),
             entries: HashMap::default(),
             names_vhosts: false,
@@ -147,6 +150,16 @@ impl<'f> DefinitionsFile<'f> {
             }
         }
         file.vhosts = vhosts.into_values().collect();
+        for vhost in &mut file.vhosts {
+            let usual = vhost.definitions.default_queue_kind.unwrap_or(QueueKind::Classic);
+            for queue in &mut vhost.definitions.queues {
+                // An import declares by the arguments alone.
+                let stated = queue.kind.take();
+                if stated.is_some_and(|kind| kind != usual) && !queue.arguments.contains_key("x-queue-type") {
+                    file.mistyped.push(queue.name.clone());
+                }
+            }
+        }
         Ok(file)
     }
 
@@ -172,12 +185,10 @@ impl Vhost {
             "exchanges" => definitions.exchanges.push(reader.parse(raw, what)?),
             "bindings" => Arc::make_mut(&mut definitions.bindings).push(reader.parse(raw, what)?),
             "queues" => {
-                let mut queue: QueueSpec = reader.parse(raw, what)?;
+                let queue: QueueSpec = reader.parse(raw, what)?;
                 if queue.name.is_empty() {
                     return Err(broken("a queue has no name"));
                 }
-                // An import declares by the arguments alone.
-                queue.kind = queue.kind.filter(|_| !queue.arguments.contains_key("x-queue-type"));
                 definitions.queues.push(queue);
                 return Ok(definitions.queues.last().map(|queue| queue.name.clone()));
             }

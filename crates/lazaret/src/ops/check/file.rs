@@ -50,6 +50,12 @@ fn check_definitions(source: SourceFile, request: &Request) -> Result<(Audit, Ve
         "consumers, and queues that applications declare; check the live broker for those",
         None,
     );
+    for queue in &file.mistyped {
+        audit.report.cannot_judge(
+            "a queue's \"type\", which an import ignores; the vhost's default is assumed, or set x-queue-type",
+            Some(queue.as_str()),
+        );
+    }
     let edits = file.edits(&audit.plans);
     Ok((Audit { report: audit.report.settle(&request.accepted), ..audit }, vec![source], edits))
 }
