@@ -183,8 +183,18 @@ fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
         cli.read("broker.xml").replace("<virtualTopic name='VirtualTopic.>'/>", composite),
     );
     assert_eq!(cli.hazards("broker.xml"), ["fan-out-dead-letters a", "fan-out-dead-letters b"]);
+    let shared = cli.read("broker.xml");
     cli.patch("broker.xml");
     assert_eq!(cli.hazards("broker.xml"), NONE);
+
+    let tap = "<compositeQueue name='a'><forwardTo><queue physicalName='b'/></forwardTo></compositeQueue>";
+    cli.write("broker.xml", shared.replace(composite, tap));
+    assert_eq!(cli.hazards("broker.xml"), NONE);
+    cli.write(
+        "broker.xml",
+        shared.replace(composite, &tap.replace("name='a'", "name='a' forwardOnly='false'")),
+    );
+    assert_eq!(cli.hazards("broker.xml"), ["fan-out-dead-letters a", "fan-out-dead-letters b"]);
 }
 
 #[test]

@@ -64,11 +64,16 @@ impl<'a> Reader<'_, 'a> {
             let text = |name, default: &str| beans.text(*topic, name).unwrap_or_else(|| default.into());
             (topic.element(), text("prefix", "Consumer.*."), text("name", ">"))
         };
-        let forwarded = |composite: &Bean<'a>| {
+        let forwarded = |composite: &Bean<'a>| -> Result<_> {
             let targets = beans.parts(*composite, "forwardTo").unwrap_or_default();
             let queues = targets.into_iter().filter(|target| target.is(&["queue", "ActiveMQQueue"]));
-            let names: Vec<_> = queues.filter_map(|queue| beans.text(queue, "physicalName")).collect();
-            (composite.element(), names)
+            let mut names: Vec<_> = queues.filter_map(|queue| beans.text(queue, "physicalName")).collect();
+            if composite.is(&["compositeQueue"])
+                && beans.flag(Some(*composite), &self.place, "forwardOnly", true)?.is(false)
+            {
+                names.extend(beans.text(*composite, "name"));
+            }
+            Ok((composite.element(), names))
         };
         setup.config = Some(Config {
             broker: broker.element(),
@@ -95,7 +100,7 @@ impl<'a> Reader<'_, 'a> {
                 .iter()
                 .filter(|topic| topic.is(&["compositeTopic", "compositeQueue"]))
                 .map(forwarded)
-                .collect(),
+                .collect::<Result<_>>()?,
         });
         for factory in beans.all.iter().filter(|bean| bean.is(&FACTORIES) && !bean.is_property()) {
             self.client(*factory, &mut setup);

@@ -11,8 +11,8 @@ and drops it, and so does a dead-letter queue that the subscribers share. That h
 subscribers, and for the queues of a composite destination.
 
 It is a loss where the file defines a virtual topic, a queue for each durable subscriber, or a composite destination
-that forwards to several queues without a selector. Otherwise it is advice, since any topic named `VirtualTopic.*` fans
-out by default.
+that fills several queues without a selector, its own included where `forwardOnly` is false. Otherwise it is advice,
+since any topic named `VirtualTopic.*` fans out by default.
 
 **Fix.** Give each subscriber a dead-letter queue of its own, and turn the strategy's audit off. From 5.17.4 virtual
 topics and composite destinations need only the first.",
