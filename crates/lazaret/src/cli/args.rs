@@ -147,7 +147,7 @@ pub(super) struct SelectionArgs {
     /// Text in the body, the headers or an id, in any case
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     search: Option<String>,
-    /// A jq condition on what `show --json` prints, such as '.body.amount > 100'
+    /// A jq condition on a letter's fields, such as '.body.amount > 100'
     #[arg(long = "where", value_name = "JQ")]
     condition: Option<String>,
     /// A letter id or a message id
@@ -217,7 +217,7 @@ impl SelectionArgs {
             after,
             through,
         };
-        Ok(Selection { filter, search, condition, ids: id, limit })
+        Ok(Selection { filter, search, condition, ids: id, needs_every_id: false, limit })
     }
 
     /// For commands that change letters, where selecting nothing must not mean everything.
@@ -226,7 +226,7 @@ impl SelectionArgs {
             true => Err(Error::input(
                 "say which letters, such as --class ID from `lazaret classes`, or pass --all",
             )),
-            false => self.selection(),
+            false => Ok(Selection { needs_every_id: true, ..self.selection()? }),
         }
     }
 

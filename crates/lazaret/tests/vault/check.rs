@@ -88,6 +88,44 @@ fn a_patch_keeps_the_limit_of_what_may_be_a_work_queue_and_the_rest_of_a_templat
 }
 
 #[test]
+fn a_policy_that_the_broker_refuses_is_itself_patched() {
+    let mut definitions = gateway("3.13.7");
+    definitions["policies"] =
+        json!([{ "name": "free", "pattern": "^${NAME}", "definition": { "delivery-limit": -1 } }]);
+    let cli = with_file(definitions.clone());
+    cli.run("check defs.json --set NAME=work").exits(1).says("the broker refuses it");
+    cli.patch("defs.json --set NAME=work");
+    definitions["policies"][0]["definition"]["delivery-limit"] = 1_000_000.into();
+    assert_eq!(serde_json::from_str::<Value>(&cli.read("defs.json")).unwrap(), definitions);
+    assert_eq!(cli.hazards("defs.json --set NAME=work"), NONE);
+}
+
+#[test]
+fn a_patch_keeps_a_ttl_that_moves_dead_letters_on() {
+    let into = |name: &str| json!({ "x-dead-letter-exchange": "", "x-dead-letter-routing-key": name });
+    let mut timed = into("work.parking");
+    timed["x-message-ttl"] = 5000.into();
+    timed["x-expires"] = 60000.into();
+    let queues =
+        [queue("work", into("work.dlq")), queue("work.dlq", timed), queue("work.parking", json!({}))];
+    let cli = with_file(json!({ "queues": queues }));
+    assert_eq!(cli.hazards("defs.json"), ["dlq-discards work.dlq"]);
+    cli.patch("defs.json");
+    assert_eq!(cli.hazards("defs.json"), NONE);
+    assert!(cli.read("defs.json").contains("x-message-ttl"));
+}
+
+#[test]
+fn a_queue_has_the_type_that_an_import_gives_it() {
+    let queues = json!([{ "name": "a", "type": "quorum" }, { "name": "b", "type": "classic" }]);
+    let cli = with_file(json!({ "queues": queues }));
+    cli.run("check defs.json").exits(0).says("or set x-queue-type (a)");
+    let cli = with_file(json!({ "metadata": { "default_queue_type": "quorum" }, "queues": queues }));
+    cli.run("check defs.json").says("or set x-queue-type (b)");
+    assert_eq!(cli.hazards("defs.json"), ["limit-without-dead-letter a", "limit-without-dead-letter b"]);
+}
+
+#[test]
 fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
     let cli = Cli::new();
     let write = |entries: &str, rest: &str| {
@@ -145,8 +183,18 @@ fn an_activemq_patch_makes_no_new_loss_and_a_narrow_entry_hides_none() {
         cli.read("broker.xml").replace("<virtualTopic name='VirtualTopic.>'/>", composite),
     );
     assert_eq!(cli.hazards("broker.xml"), ["fan-out-dead-letters a", "fan-out-dead-letters b"]);
+    let shared = cli.read("broker.xml");
     cli.patch("broker.xml");
     assert_eq!(cli.hazards("broker.xml"), NONE);
+
+    let tap = "<compositeQueue name='a'><forwardTo><queue physicalName='b'/></forwardTo></compositeQueue>";
+    cli.write("broker.xml", shared.replace(composite, tap));
+    assert_eq!(cli.hazards("broker.xml"), NONE);
+    cli.write(
+        "broker.xml",
+        shared.replace(composite, &tap.replace("name='a'", "name='a' forwardOnly='false'")),
+    );
+    assert_eq!(cli.hazards("broker.xml"), ["fan-out-dead-letters a", "fan-out-dead-letters b"]);
 }
 
 #[test]
@@ -171,6 +219,11 @@ fn files_as_people_save_them_give_the_same_findings_and_a_patch_that_applies() {
         );
         cli.patch("defs.json");
         assert_eq!(cli.hazards("defs.json"), NONE, "{text}");
+    }
+    for path in ["./defs.json", "\"$(pwd)/defs.json\""] {
+        cli.write("defs.json", &clean);
+        cli.patch(path);
+        assert_eq!(cli.hazards("defs.json"), NONE, "{path}");
     }
     cli.write(
         "defs.json",

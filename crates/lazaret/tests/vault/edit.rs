@@ -30,6 +30,18 @@ fn an_item_that_moves_keeps_the_order_of_its_fields() {
 }
 
 #[test]
+fn a_body_with_a_key_twice_is_skipped() {
+    let cli = Cli::new();
+    let twice = r#"{"a":1,"m":[{"k":1,"k":2}]}"#;
+    cli.add(
+        [twice, r#"{ "a" : 1, "m": [{"k": "\":,"}, {"k": [[], {}, ""]}] }"#]
+            .map(|body| record(body, "rejected", 0)),
+    );
+    cli.run("edit --all --yes --jq '.a = 2'").exits(1).says("1 letter edited").says("a key twice");
+    assert_eq!(cli.raw_body("L1"), twice.as_bytes());
+}
+
+#[test]
 fn compression_and_charset_are_applied_again_and_a_failure_skips_one_letter() {
     let cli = Cli::new();
     let latin = with(
@@ -100,6 +112,9 @@ fn headers_are_set_and_removed_and_an_editor_changes_one_body() {
         ["old", "kept", "text", "number"].map(|name| letter["header_types"][name].as_str()),
         [None, Some("int64"), Some("string"), Some("int64")]
     );
+    for wide in ["9223372036854775808", "[-9223372036854775809]"] {
+        cli.run(&format!("edit --id L1 --yes --set-header 'n:={wide}'")).exits(2).says("set it as text");
+    }
     cli.run("edit --all --editor --yes").exits(2).says("one letter");
     cli.ok("edit --id L1 --editor");
     assert_eq!((cli.raw_body("L1"), &cli.ok("show L1")["revision"]), (b"{\"a\":2}".to_vec(), &json!(2)));
