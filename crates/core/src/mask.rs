@@ -74,10 +74,14 @@ fn nested_length(text: &str) -> usize {
     text.bytes().position(closes).map_or(text.len(), |last| last + 1)
 }
 
-/// Of the password that `text` starts with in a URL. 0 if it starts with a port.
+/// Of the password that `text` starts with in a URL. 0 if it starts with a port, which options may follow.
 fn password_length(text: &str) -> usize {
     let ends_host = |character: char| character.is_whitespace() || "/?\"'<>".contains(character);
-    text[..text.find(ends_host).unwrap_or(text.len())].rfind('@').unwrap_or(0)
+    let login = &text[..text.find(ends_host).unwrap_or(text.len())];
+    let is_port = |port: &str| port.parse::<u16>().is_ok();
+    let has_options =
+        login.split_once([';', ',', '&']).is_some_and(|(port, rest)| is_port(port) && rest.contains('='));
+    login.rfind('@').filter(|_| !has_options).unwrap_or(0)
 }
 
 /// Of the value that `text` starts with. An unquoted one goes on through `,` and `)`, up to the next name.
@@ -90,11 +94,6 @@ fn value_length(text: &str, value: &Regex, assignment: &Regex) -> usize {
     let ends = |character: char| character.is_whitespace() || "&;<>\"'\\}".contains(character);
     first.len()
         + rest.split(ends).next().unwrap_or_default().trim_end_matches([',', '(', ')', '.', ':']).len()
-}
-
-/// As in `max_tokens=4096`.
-fn is_count(name: &str, value: &str) -> bool {
-    value.parse::<u32>().is_ok() && name.to_ascii_lowercase().ends_with("tokens")
 }
 
 #[derive(Debug, Clone)]
@@ -166,6 +165,14 @@ impl Masker {
         })
     }
 
+    /// As in `max_tokens=4096`.
+    fn is_count(&self, name: &str, value: &str) -> bool {
+        let Some((kind, last)) = name.split_at_checked(name.len().saturating_sub("tokens".len())) else {
+            return false;
+        };
+        last.eq_ignore_ascii_case("tokens") && value.parse::<u32>().is_ok() && !self.is_sensitive(kind)
+    }
+
     pub fn value(&self, value: &mut Value) {
         match value {
             _ if self.fields.is_empty() => {}
@@ -177,7 +184,8 @@ impl Masker {
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Object(map) => {
                 for (name, value) in map {
-                    let counts = matches!(&*value, Value::Number(number) if is_count(name, number.as_str()));
+                    let counts =
+                        matches!(&*value, Value::Number(number) if self.is_count(name, number.as_str()));
                     if self.is_sensitive(name) && !value.is_null() && !counts {
                         *value = MASK.into()
                     } else {
@@ -210,11 +218,18 @@ impl Masker {
                 (_, Some(name)) if self.is_sensitive(name.as_str()) => match rest.starts_with(['{', '[']) {
                     true => nested_length(rest),
                     false => match value_length(rest, value, assignment) {
-                        length if is_count(name.as_str(), &rest[..length]) => 0,
+                        length if self.is_count(name.as_str(), &rest[..length]) => 0,
                         length => length,
                     },
                 },
-                (None, None) => password_length(rest),
+                (None, None) => match password_length(rest) {
+                    // The user's name may still be sensitive.
+                    0 => {
+                        at = text[..end].rfind('/').unwrap_or(end);
+                        continue;
+                    }
+                    length => length,
+                },
                 _ => 0,
             };
             at = end + length;
@@ -299,6 +314,12 @@ mod tests {
                 "amqp://u:p@h:1/v redis://:p@h http://h:1/a@b",
                 "amqp://u:***@h:1/v redis://:***@h http://h:1/a@b",
             ),
+            (
+                "jdbc:sqlserver://db:1433;user=sa;password=P@ss",
+                "jdbc:sqlserver://db:1433;user=sa;password=***",
+            ),
+            ("https://x-access-token:a/b@h", "https://x-access-token:***"),
+            ("secret_tokens=1", "secret_tokens=***"),
             ("pwd=a,b)c failed (pin=1).", "pwd=*** failed (pin=***)."),
             ("pwd=a,b,n=1,token='x y',z", "pwd=***,n=1,token=***,z"),
             (r#"\"cvv\":12,\"n\":1"#, r#"\"cvv\":***,\"n\":1"#),
