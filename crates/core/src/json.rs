@@ -2,12 +2,16 @@
 
 mod parse;
 
+use std::io;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lazaret_amqp::{Field, Properties, Property, Table, TableBuilder, Value as Wire};
 pub use parse::{NotJson, parse};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::body::MAX_DEPTH;
+use crate::text::steers_terminal;
 use crate::{Error, Result, View, jms, text};
 
 /// Starts a header's value in the management API, if it is bytes.
@@ -37,6 +41,16 @@ pub fn escape(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
         }
     }
     escaped
+}
+
+/// One line that is safe to print. JSON escapes the controls below space, but not those above it that some terminals obey.
+pub fn write_line(mut to: impl io::Write, value: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_string(value)?;
+    if (!line.is_ascii() || line.contains('\x7f')) && line.contains(steers_terminal) {
+        line = escape(&line, steers_terminal);
+    }
+    line.push('\n');
+    to.write_all(line.as_bytes())
 }
 
 pub fn from_field(field: Field<'_>) -> Value {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use lazaret_core::text::printable;
-use lazaret_core::{Error, Result};
+use lazaret_core::{Error, Result, json};
 use regex::{Captures, Regex};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -41,7 +41,7 @@ fn log_entry(line: &str) -> Vec<u8> {
     let marked = levels.into_iter().find_map(|(level, mark)| Some((level, line.strip_prefix(mark)?)));
     let (level, message) = marked.unwrap_or(("info", line));
     let (time, mut entry) = (crate::time::rfc3339(lazaret_core::now()), Vec::new());
-    let _ = write_json_line(&mut entry, &json!({ "time": time, "level": level, "message": message }));
+    let _ = json::write_line(&mut entry, &json!({ "time": time, "level": level, "message": message }));
     entry
 }
 
@@ -72,26 +72,6 @@ pub(super) fn say(line: impl AsRef<str>) {
     let _ = writeln!(io::stdout(), "{}", printable(line.as_ref()));
 }
 
-/// JSON escapes the controls below space, but not those above it that some terminals obey.
-struct HarmlessJson;
-
-impl serde_json::ser::Formatter for HarmlessJson {
-    fn write_string_fragment<W: Write + ?Sized>(&mut self, to: &mut W, text: &str) -> io::Result<()> {
-        if let Cow::Borrowed(plain) = printable(text) {
-            return to.write_all(plain.as_bytes());
-        }
-        text.chars().try_for_each(|character| match printable(character.encode_utf8(&mut [0; 4])) {
-            Cow::Owned(_) => write!(to, "\\u{:04x}", character as u32),
-            Cow::Borrowed(plain) => to.write_all(plain.as_bytes()),
-        })
-    }
-}
-
-fn write_json_line(to: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *to, HarmlessJson))?;
-    to.write_all(b"\n")
-}
-
 /// JSON on standard output, a value to a line.
 pub(super) struct JsonLines(io::BufWriter<io::Stdout>);
 
@@ -103,7 +83,7 @@ impl JsonLines {
     /// False once the reader has gone away.
     pub(super) fn write(&mut self, value: &impl Serialize) -> bool {
         transcribe(|transcript| transcript.answers.push(json!(value)))
-            || write_json_line(&mut self.0, value).is_ok()
+            || json::write_line(&mut self.0, value).is_ok()
     }
 }
 

@@ -7,10 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use jiff::Timestamp;
 use lazaret_amqp::Properties;
-use lazaret_core::text::steers_terminal;
 use lazaret_core::{Letter, Message, Millis, Result, Source, State, Uid, json};
 use lazaret_vault::{Imported, Past, Revision};
-use memchr::memchr3;
 use serde::{Deserialize, Serialize};
 
 use crate::time::rfc3339;
@@ -155,14 +153,8 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub fn write(&self, mut output: impl Write) -> io::Result<()> {
-        let mut line = serde_json::to_string(self)?;
-        // JSON escapes the controls below space. Each of the others starts with one of these bytes.
-        if memchr3(0x7f, 0xc2, 0xe2, line.as_bytes()).is_some() && line.contains(steers_terminal) {
-            line = json::escape(&line, steers_terminal);
-        }
-        line.push('\n');
-        output.write_all(line.as_bytes())
+    pub fn write(&self, output: impl Write) -> io::Result<()> {
+        json::write_line(output, self)
     }
 
     pub(super) fn parse(self) -> Result<Parsed, String> {
