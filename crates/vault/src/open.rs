@@ -10,8 +10,10 @@ use crate::sql::{Access, Database, Migration, Parameters, Postgres, Row, Sqlite,
 use crate::{Error, Result};
 
 /// Entry n takes a vault from format n to n + 1. A released entry never changes.
-pub(crate) const MIGRATIONS: &[Migration] =
-    &[Migration { sql: include_str!("migrations/1.sql"), is_additive: false }];
+pub(crate) const MIGRATIONS: &[Migration] = &[
+    Migration { sql: include_str!("migrations/1.sql"), is_additive: false },
+    Migration { sql: include_str!("migrations/2.sql"), is_additive: true },
+];
 
 /// A server's driver holds several copies of all that it sends in one statement.
 const SETS_AT_ONCE: usize = 4096;
@@ -198,11 +200,12 @@ mod tests {
     fn migrates_all_or_nothing_and_refuses_a_format_that_it_cannot_use() {
         let (folder, server) = (tempfile::tempdir().unwrap(), lazaret_lab::Postgres::start("").unwrap());
         for place in [folder.path().join("vault"), server.database().into()] {
-            Vault::open_or_create(&place).unwrap().set_counter("pruned", 7).unwrap();
+            Vault::open_with(&place, true, &MIGRATIONS[..1]).unwrap().set_counter("pruned", 7).unwrap();
+            assert!(Vault::open_or_create(&place).unwrap().alerts(None).unwrap().is_empty());
             let open = |more: &[(&'static str, bool)]| {
-                let all = [&[(MIGRATIONS[0].sql, false)], more]
-                    .concat()
-                    .into_iter()
+                let known = MIGRATIONS.iter().map(|migration| (migration.sql, migration.is_additive));
+                let all = known
+                    .chain(more.iter().copied())
                     .map(|(sql, is_additive)| Migration { sql, is_additive });
                 Vault::open_with(&place, false, &all.collect::<Vec<_>>())
                     .and_then(|vault| vault.counter("pruned"))

@@ -117,8 +117,7 @@ CREATE TABLE alerts (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     broker TEXT NOT NULL, name TEXT NOT NULL, vhost TEXT NOT NULL,
     kind TEXT NOT NULL, queue TEXT, class TEXT, summary TEXT NOT NULL, next TEXT NOT NULL,
-    since INTEGER NOT NULL, fired_at INTEGER NOT NULL, resolved_at INTEGER,
-    is_unwatched INTEGER NOT NULL DEFAULT 0
+    since INTEGER NOT NULL, fired_at INTEGER NOT NULL, resolved_at INTEGER
 );
 CREATE INDEX alerts_by_end ON alerts (resolved_at);
 -- A row says that the receiver has been told of the firing.
@@ -131,5 +130,3 @@ CREATE TABLE silences (
 
 -- Jobs that a server runs, which any other on the same vault takes over.
 CREATE TABLE served_jobs (job INTEGER PRIMARY KEY, broker TEXT NOT NULL);
--- The latest job of each capture that a config file lists.
-CREATE TABLE listed_captures (task TEXT PRIMARY KEY, job INTEGER NOT NULL) WITHOUT ROWID;

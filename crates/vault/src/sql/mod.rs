@@ -17,7 +17,7 @@ use crate::Result;
 
 pub(crate) struct Migration {
     pub(crate) sql: &'static str,
-    /// It only adds tables or indexes, so replicas of the release before can go on beside it.
+    /// It only adds tables, indexes or columns with a default, so replicas of the release before can go on beside it.
     pub(crate) is_additive: bool,
 }
 
