@@ -124,9 +124,10 @@ impl Vault {
         self.execute("DELETE FROM listed_captures WHERE task = ?", [task]).map(drop)
     }
 
-    /// Whether somebody has paused or cancelled the job of `task`, even if that died before it could obey.
+    /// Whether somebody has paused or cancelled the job of `task`, even if that died before it could obey,
+    /// or they have resumed it by hand.
     pub fn is_listed_job_halted(&self, task: &str) -> Result<bool> {
-        let query = "SELECT count(*) FROM listed_captures JOIN jobs ON id = job WHERE task = ? AND (request IS NOT NULL OR state IN (?, ?))";
+        let query = "SELECT count(*) FROM listed_captures JOIN jobs ON id = job WHERE task = ? AND (request IS NOT NULL OR fence > 1 OR state IN (?, ?))";
         Ok(self.value(query, (task, word(JobState::Paused), word(JobState::Cancelled)))? > 0)
     }
 
