@@ -46,7 +46,8 @@ pub fn escape(json: &str, is_escaped: impl Fn(char) -> bool) -> String {
 /// One line that is safe to print. JSON escapes the controls below space, but not those above it that some terminals obey.
 pub fn write_line(mut to: impl io::Write, value: &impl Serialize) -> io::Result<()> {
     let mut line = serde_json::to_string(value)?;
-    if (!line.is_ascii() || line.contains('\x7f')) && line.contains(steers_terminal) {
+    let highest_byte = line.bytes().fold(0, u8::max);
+    if highest_byte > b'~' && line.contains(steers_terminal) {
         line = escape(&line, steers_terminal);
     }
     line.push('\n');
