@@ -256,10 +256,12 @@ impl Queued {
             Way::Temporary => (temporary.unwrap_or_default().as_bytes(), &message.routing_key),
             Way::Original => (&message.exchange, &message.routing_key),
         };
-        let mut headers = TableBuilder::extending(headers.as_table(), BCC_OVERHEAD + target.len());
-        if self.way == Way::Bcc {
-            headers.array("BCC", [Field { tag: b'S', data: target }]);
-        }
+        let with_bcc = (self.way == Way::Bcc).then(|| {
+            let mut more = TableBuilder::extending(headers.as_table(), BCC_OVERHEAD + target.len());
+            more.array("BCC", [Field { tag: b'S', data: target }]);
+            more
+        });
+        let headers = with_bcc.as_ref().unwrap_or(headers);
         let properties =
             &message.view().properties.with(Property::Headers, headers.as_table().0).encode()?[..];
         connection
